@@ -1,0 +1,34 @@
+"""Did a change to the prior or the supervision make a tabular foundation model better?
+
+Every public name is imported from here. They resolve on first use, so `import gistbench` loads nothing heavy.
+"""
+
+from typing import Any
+
+from gistbench._imports import import_own
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "GistClassifier": "gistbench.estimator.classifier",
+    "PriorConfig": "prior.config",
+    "Task": "prior.task",
+    "sample_task": "prior.sampling",
+    "calibrate_noise": "prior.channel",
+    "channel_posterior": "prior.channel",
+    "load_results": "gistbench.harness.results",
+    "make_model": "gistbench.harness.methods",
+    "leaderboard": "analysis.leaderboard",
+    "paired_comparison": "analysis.paired",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gistbench' has no attribute {name!r}")
+    return getattr(import_own(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,67 @@
+"""Dispatch to a command, and turn a user's mistake into a short message and exit status 2."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from gistbench import __version__
+
+COMMANDS = {
+    "run": "benchmark models on a suite of real tables",
+    "fetch": "download a suite, so that later runs need no network",
+    "report": "print tables and comparisons from stored results",
+    "train": "pretrain matched models, one for each arm",
+    "prior": "draw or audit the synthetic tasks",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"gistbench: {message}\nSee `{self.prog} --help`.\n")
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    # An abbreviation that works today would break when a later release adds a flag.
+    parser = _Parser(prog="gistbench", description="Pretrain, benchmark and compare tabular foundation models.",
+                     allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"gistbench {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".", allow_abbrev=False)
+        if argv and argv[0] == name:
+            module = importlib.import_module(f"gistbench.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(handler=module.run)
+    return parser.parse_args(argv)
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    for package in ("gistbench", "prior", "training", "analysis"):
+        logger = logging.getLogger(package)
+        logger.handlers = [handler]
+        logger.setLevel(logging.INFO)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. Packages report what a user can mend as `ValueError` or `OSError`."""
+    args = _parse(sys.argv[1:] if argv is None else argv)
+    _log_to_stderr()
+    try:
+        return args.handler(args)
+    except BrokenPipeError:
+        # The reader, `head` for one, has left; Python would complain again as it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, OSError) as error:
+        if os.environ.get("GISTBENCH_TRACEBACK"):
+            raise
+        print(f"gistbench: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("gistbench: interrupted.", file=sys.stderr)
+        return 130

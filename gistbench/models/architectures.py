@@ -1,0 +1,25 @@
+"""The table of architectures."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import torch
+
+from gistbench.models.network import Network
+from gistbench.models.tabswift import TabSwift
+
+ARCHITECTURES: dict[str, type[Network]] = {"tabswift": TabSwift}
+
+
+def build_network(arch: str, sizes: Mapping[str, Any], seed: int = 0) -> Network:
+    """A network whose initial weights depend on `seed` alone. Sizes that are left out are the paper's."""
+    if arch not in ARCHITECTURES:
+        raise ValueError(f"Unknown architecture {arch!r}. Choose from: {', '.join(ARCHITECTURES)}.")
+    network_type = ARCHITECTURES[arch]
+    known = [field.name for field in fields(network_type.config_type)]
+    if unknown := sorted(set(sizes) - set(known)):
+        raise ValueError(f"{arch} has no size {unknown[0]!r}. Its sizes are: {', '.join(known)}.")
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return network_type(network_type.config_type(**sizes))
