@@ -1,0 +1,34 @@
+"""From probabilities to the error of one split."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+CALIBRATION_BINS = 15
+
+
+@dataclass(frozen=True)
+class ScoringRule:
+    """1 - AUC for two classes, log loss for more. Suites differ in how they treat a probability near zero."""
+
+    precision: str
+    floor: float
+
+    def error(self, y: np.ndarray, probabilities: np.ndarray) -> float:
+        """`y` holds column positions of `probabilities`."""
+        rounded = probabilities.astype(self.precision)
+        if rounded.shape[1] == 2:
+            if len(np.unique(y)) < 2:
+                raise ValueError("The test rows hold one class, so AUC is undefined.")
+            return 1.0 - float(roc_auc_score(y, rounded[:, 1]))
+        floored = np.maximum(rounded, self.floor).astype(np.float64)
+        return float(np.mean(np.log(floored.sum(axis=1)) - np.log(floored[np.arange(len(y)), y])))
+
+
+def calibration_error(y: np.ndarray, probabilities: np.ndarray) -> float:
+    """Expected calibration error of the top label, over bins of equal width."""
+    confidence = probabilities.max(axis=1)
+    bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    gaps = np.bincount(bins, weights=(probabilities.argmax(axis=1) == y) - confidence)
+    return float(np.abs(gaps).sum() / len(y))

@@ -1,0 +1,1 @@
+"""The benchmarks: one file and one entry in `catalogue.SUITES` each."""
