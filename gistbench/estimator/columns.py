@@ -1,0 +1,181 @@
+"""Each column's kind, fixed at fit, and how any later column is read as numbers of that kind."""
+
+import datetime as dt
+import math
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+# Up to this many distinct texts are always levels: too few to tell numerals or identifiers from categories.
+FEW_LEVELS = 10
+NEARLY_ALL = 0.9
+MISSING_LEVEL = -1.0
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+@dataclass(frozen=True)
+class Column:
+    """`kind` is "number", "time", "duration", "category", or "presence": only whether a cell is filled counts."""
+
+    kind: str
+    levels: list[str] = field(default_factory=list)
+
+    def encode(self, series: pd.Series) -> np.ndarray:
+        """One float a row: NaN for a gap, except in a category, where gaps and unseen levels are -1."""
+        series = _plain(series)
+        if _native_kind(series) == self.kind:
+            return _native_numbers(series)
+        codes, values = _distinct(series)
+        if self.kind == "presence":
+            return np.where(codes < 0, np.nan, 1.0)
+        if self.kind == "category":
+            return np.array([*map(self._level_code, values), MISSING_LEVEL])[codes]
+        numbers = np.array([*map(READERS[self.kind], values), np.nan])
+        if len(unread := np.flatnonzero(np.isnan(numbers[:-1]))):
+            warnings.warn(
+                f"Column {series.name!r} holds {self.kind}s; values that are not, such as {values[unread[0]]!r}, "
+                "count as missing.",
+                stacklevel=2,
+            )
+        return numbers[codes]
+
+    @cached_property
+    def _codes(self) -> dict[str | float, int]:
+        by_text = {level: code for code, level in enumerate(self.levels)}
+        by_number = {_number(level): code for level, code in by_text.items() if not math.isnan(_number(level))}
+        return dict([*by_number.items(), *by_text.items()])
+
+    def _level_code(self, value: Any) -> float:
+        # By text first, which keeps "01" and "1" apart; then by number, since a CSV reader turns "01" into 1.
+        code = self._codes.get(_text(value))
+        return self._codes.get(_number(value), MISSING_LEVEL) if code is None else code
+
+
+def infer_column(series: pd.Series) -> Column:
+    series = _plain(series)
+    codes, values = (np.empty(0), []) if _native_kind(series) else _distinct(series)
+    if (kind := _native_kind(series)) and series.notna().any():
+        return Column(kind)
+    if not values:
+        return Column("presence")
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        if series.dtype.ordered:
+            seen = set(map(_text, values))
+            return Column("category", [text for text in map(_text, series.dtype.categories) if text in seen])
+    elif kind := _kind_of_values(values):
+        return Column(kind)
+    counts = np.bincount(codes[codes >= 0])
+    if len(values) > FEW_LEVELS and np.sum(counts == 1) >= NEARLY_ALL * counts.sum():
+        warnings.warn(
+            f"Column {series.name!r} looks like identifiers or free text, as its values hardly repeat; only whether "
+            "it is filled is used. Encode it as numbers if it holds more.",
+            stacklevel=2,
+        )
+        return Column("presence")
+    return Column("category", sorted(set(map(_text, values)), key=_numerals_first))
+
+
+def _kind_of_values(values: list[Any]) -> str | None:
+    if all(isinstance(value, dt.timedelta | np.timedelta64 | dt.time) for value in values):
+        return "duration"
+    n_dates = sum(isinstance(value, pd.Period) or bool(ISO_DATE.match(str(value))) for value in values)
+    if n_dates >= NEARLY_ALL * len(values) and any(not math.isnan(_time(value)) for value in values[:FEW_LEVELS]):
+        return "time"
+    n_numbers = sum(not math.isnan(_number(value)) for value in values)
+    if n_numbers == len(values) and not any(isinstance(value, str | bytes) for value in values):
+        return "number"
+    return "number" if n_numbers > FEW_LEVELS and n_numbers >= NEARLY_ALL * len(values) else None
+
+
+def _plain(series: pd.Series) -> pd.Series:
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    if series.dtype == object:
+        series = series.infer_objects()
+    if series.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: split column {series.name!r} into real and imaginary parts.")
+    return series
+
+
+def _native_kind(series: pd.Series) -> str | None:
+    """The kind of a column whose dtype converts to floats without looking at each value."""
+    if series.dtype.kind in "biuf":
+        return "number"
+    return {"M": "time", "m": "duration"}.get(series.dtype.kind)
+
+
+def _native_numbers(series: pd.Series) -> np.ndarray:
+    if series.dtype.kind == "M":
+        instants = pd.to_datetime(
+            series.astype(object) if isinstance(series.dtype, pd.ArrowDtype) else series, utc=True
+        )
+        return (instants.dt.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    if series.dtype.kind == "m":
+        series = series.dt.total_seconds()
+    return series.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def _distinct(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """The distinct values, and each row's index among them: -1 for a gap or a blank."""
+    cells = series.array if isinstance(series.dtype, pd.CategoricalDtype) else series.to_numpy(dtype=object)
+    try:
+        codes, values = pd.factorize(cells)
+    except TypeError:  # Lists and dicts cannot be hashed, but their text can.
+        codes, values = pd.factorize(pd.Series(cells).map(_text, na_action="ignore").to_numpy(dtype=object))
+    filled = np.array([_text(value) not in ("", "nan", "NaN") for value in values], dtype=bool)
+    renumbered = np.append(np.where(filled, np.cumsum(filled) - 1, -1), -1)
+    return renumbered[codes], list(values[filled])
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    elif isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)  # One gap turns a column of integers into floats.
+    return str(value).strip()
+
+
+def _numerals_first(level: str) -> tuple[float, str]:
+    number = _number(level)
+    return (math.inf if math.isnan(number) else number, level)
+
+
+def _number(value: Any) -> float:
+    text = _text(value).lower()
+    if text in ("false", "true"):
+        return float(text == "true")
+    try:
+        return math.nan if "_" in text else float(text)  # Python alone reads the code "1_2" as 12.
+    except ValueError:
+        return math.nan
+
+
+def _time(value: Any) -> float:
+    """Seconds since 1970; a time without a zone is taken as UTC."""
+    if isinstance(value, pd.Period):
+        value = value.start_time
+    if not isinstance(value, str | dt.date | np.datetime64):
+        return math.nan
+    try:
+        return pd.Timestamp(str(value) if isinstance(value, str) else value).timestamp()
+    except ValueError:
+        return math.nan
+
+
+def _duration(value: Any) -> float:
+    """Seconds; a time of day is the duration since midnight."""
+    if not isinstance(value, str | dt.timedelta | np.timedelta64 | dt.time):
+        return math.nan
+    try:
+        return pd.Timedelta(str(value) if isinstance(value, str | dt.time) else value).total_seconds()
+    except ValueError:
+        return math.nan
+
+
+READERS: dict[str, Callable[[Any], float]] = {"number": _number, "time": _time, "duration": _duration}

@@ -1,0 +1,95 @@
+"""All that a fit learns, and how its members' outputs become probabilities."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax, softmax
+
+from gistbench.estimator.inference import Engine
+from gistbench.estimator.inputs import Table
+from gistbench.estimator.members import Member, class_quotas, draw_contexts, plan_members
+from gistbench.estimator.preprocessing import Preprocessor
+from gistbench.models.network import MAX_CLASSES
+
+TEMPERATURE = 0.9
+# The preprocessing of a table that is both long and wide is fitted on a sample of this many cells.
+MAX_FITTED_CELLS = 2**24
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    preprocessor: Preprocessor
+    # The rows that some member has in its context: views x rows x H, and their class indices.
+    features: np.ndarray
+    labels: np.ndarray
+    members: list[Member]
+    temperature: float
+    # Multiplies the members' probabilities: the class weights, and the undoing of a subsample's class shares.
+    class_factors: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        table: Table,
+        labels: np.ndarray,
+        class_weights: np.ndarray,
+        *,
+        n_members: int,
+        max_context: int,
+        max_features: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        counts = np.bincount(labels)
+        quotas = class_quotas(counts, max_context)
+        contexts = draw_contexts(labels, quotas, n_members, rng)
+        pool = np.unique(contexts)
+        sample = np.sort(rng.permutation(pool)[: max(2, MAX_FITTED_CELLS // table.n_columns)])
+        preprocessor = Preprocessor.fit(table.take(sample), max_features, rng)
+        features = np.concatenate([preprocessor(block) for block in table.blocks(pool)], axis=1)
+        n_views, _, n_features = features.shape
+        if n_features == 0 or len(counts) == 1:  # The class frequencies are then all there is to know.
+            return cls(preprocessor, features, labels[pool], [], TEMPERATURE, class_weights * counts)
+        members = plan_members(np.searchsorted(pool, contexts), n_views, n_features, len(counts), rng)
+        return cls(preprocessor, features, labels[pool], members, TEMPERATURE, class_weights * counts / quotas)
+
+    def probabilities(self, engine: Engine, frame: pd.DataFrame, advance: Callable[[float], object]) -> np.ndarray:
+        """`advance` is told how many rows' worth of work each member has done."""
+        views = self.preprocessor(frame)
+        n_classes = len(self.class_factors)
+        scores = np.zeros((len(frame), n_classes))
+        for index, member in enumerate(self.members):
+            queries = views[member.view][:, member.column_order]
+            shifted = self._log_probabilities(engine, index, queries, range(n_classes))
+            scores += np.roll(shifted, -member.class_shift, axis=1) / len(self.members)
+            advance(len(frame) / len(self.members))
+        with np.errstate(divide="ignore"):  # A class may have the weight zero.
+            return softmax(scores / self.temperature + np.log(self.class_factors), axis=1)
+
+    def _log_probabilities(self, engine: Engine, index: int, queries: np.ndarray, classes: range) -> np.ndarray:
+        """One member's log probabilities of a range of its shifted classes, given that the class is among them."""
+        if len(classes) == 1:
+            return np.zeros((len(queries), 1))
+        groups = group_classes(classes)
+        cache = engine.cached((index, classes))
+        if cache is None:
+            cache = engine.encode((index, classes), *self._context(self.members[index], groups))
+        of_group = log_softmax(engine.logits(cache, queries)[:, : len(groups)], axis=1)
+        within = [self._log_probabilities(engine, index, queries, group) for group in groups]
+        return np.hstack(within) + np.repeat(of_group, [len(group) for group in groups], axis=1)
+
+    def _context(self, member: Member, groups: list[range]) -> tuple[np.ndarray, np.ndarray]:
+        """The member's rows whose classes are in the groups, labelled by group."""
+        shifted = (self.labels[member.rows] + member.class_shift) % len(self.class_factors)
+        inside = (shifted >= groups[0].start) & (shifted < groups[-1].stop)
+        X = self.features[member.view][np.ix_(member.rows[inside], member.column_order)]
+        return X, np.searchsorted([group.stop for group in groups], shifted[inside], side="right")
+
+
+def group_classes(classes: range) -> list[range]:
+    """The children of a node in the tree of classes: the classes themselves if a network can tell that many apart."""
+    n_groups = len(classes) if len(classes) <= MAX_CLASSES else min(math.ceil(len(classes) / MAX_CLASSES), MAX_CLASSES)
+    return [range(part[0], part[-1] + 1) for part in np.array_split(np.array(classes), n_groups)]

@@ -1,0 +1,62 @@
+"""What makes the members of an ensemble differ: their rows, their view, their column order and their class shift."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+# In a subsample, this share of the context is divided equally among the classes, so that rare ones are seen.
+RESERVED_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Member:
+    rows: np.ndarray
+    view: int
+    column_order: np.ndarray
+    class_shift: int
+
+
+def class_quotas(counts: np.ndarray, max_context: int) -> np.ndarray:
+    """Rows of each class in one context: in proportion, but with a floor for the rare classes."""
+    if counts.sum() <= max_context:
+        return counts
+    floor = np.minimum(counts, max(1, int(RESERVED_SHARE * max_context / len(counts))))
+    if floor.sum() >= max_context:
+        return floor
+    floored = np.zeros(len(counts), dtype=bool)
+    while True:
+        free = np.where(floored, 0, counts)
+        exact = np.where(floored, floor, free * (max_context - floor[floored].sum()) / free.sum())
+        if not (exact < floor).any():
+            break
+        floored |= exact < floor
+    quotas = exact.astype(int)
+    quotas[np.argsort(quotas - exact, kind="stable")[: max_context - quotas.sum()]] += 1
+    return quotas
+
+
+def draw_contexts(labels: np.ndarray, quotas: np.ndarray, n_members: int, rng: np.random.Generator) -> np.ndarray:
+    """Row numbers, members x context. No row is used twice before all of its class have been used once."""
+    shuffled = rng.permutation(len(labels))
+    by_class = np.split(shuffled[np.argsort(labels[shuffled], kind="stable")], np.cumsum(np.bincount(labels))[:-1])
+    dealt = [np.resize(rows, (n_members, quota)) for rows, quota in zip(by_class, quotas, strict=True)]
+    return np.sort(np.hstack(dealt), axis=1)
+
+
+def plan_members(
+    contexts: np.ndarray, n_views: int, n_features: int, n_classes: int, rng: np.random.Generator
+) -> list[Member]:
+    """Distinct pairs of a Latin-square column order and a cyclic class shift, each under every view."""
+    if (contexts == contexts[0]).all():  # Further members would be exact repeats.
+        contexts = contexts[: n_views * n_features * n_classes]
+    columns, places, rotations = (rng.permutation(n_features) for _ in range(3))
+    shifts = rng.permutation(n_classes)
+    members = []
+    for index, rows in enumerate(contexts):
+        pair, view = divmod(index, n_views)
+        order = columns[(places + rotations[pair % n_features]) % n_features]
+        # Orders and shifts advance together, so that both are used evenly; a skip stops a pair from recurring.
+        shift = shifts[(pair + pair // math.lcm(n_features, n_classes)) % n_classes]
+        members.append(Member(rows, view, order, int(shift)))
+    return members

@@ -1,0 +1,71 @@
+"""The pickled form of an estimator: built-in values and numpy arrays only, under a format version.
+
+The fields of the dataclasses rebuilt here are the format. To change one, raise the version and convert older states.
+"""
+
+import os
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from gistbench.estimator.columns import Column
+from gistbench.estimator.ensemble import Ensemble
+from gistbench.estimator.inference import Engine, choose_device
+from gistbench.estimator.members import Member
+from gistbench.estimator.preprocessing import Preprocessor
+from gistbench.estimator.scaling import Projection, Standardiser, View
+from gistbench.models.card import ModelCard
+from gistbench.models.checkpoint import restore_network
+
+FORMAT_VERSION = 1
+
+
+def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
+    attributes = dict(attributes)
+    state: dict[str, Any] = {"format_version": FORMAT_VERSION, "attributes": attributes}
+    for name in ("model", "device"):
+        if isinstance(attributes[name], os.PathLike | torch.device):
+            attributes[name] = str(attributes[name])
+    if isinstance(attributes["random_state"], np.random.RandomState):
+        state["random_state"] = attributes.pop("random_state").get_state(legacy=False)
+    if "_ensemble" in attributes:
+        state["ensemble"] = asdict(attributes.pop("_ensemble"))
+        state["card"] = asdict(attributes.pop("_card"))
+        weights = attributes.pop("_engine").network.state_dict()
+        state["weights"] = {name: tensor.cpu().numpy() for name, tensor in weights.items()}
+    return state
+
+
+def from_state(state: dict[str, Any]) -> dict[str, Any]:
+    if (version := state["format_version"]) > FORMAT_VERSION:
+        raise ValueError(
+            f"This GistClassifier has pickle format {version}, newer than this gistbench reads. Upgrade it."
+        )
+    attributes = dict(state["attributes"])
+    if "random_state" in state:
+        attributes["random_state"] = np.random.RandomState()
+        attributes["random_state"].set_state(state["random_state"])
+    if "ensemble" in state:
+        card = ModelCard(**state["card"])
+        network = restore_network(card, {name: torch.tensor(array) for name, array in state["weights"].items()})
+        try:
+            device = choose_device(attributes["device"])
+        except ValueError:  # Fitted on a GPU that this machine lacks.
+            device = torch.device("cpu")
+        attributes.update(_card=card, _engine=Engine(network, device), _ensemble=_ensemble(**state["ensemble"]))
+    return attributes
+
+
+def _ensemble(preprocessor: dict[str, Any], members: list[dict[str, Any]], **arrays: Any) -> Ensemble:
+    return Ensemble(_preprocessor(**preprocessor), members=[Member(**member) for member in members], **arrays)
+
+
+def _preprocessor(columns: list[dict], standardiser: dict, projection: dict | None, views: list[dict]) -> Preprocessor:
+    return Preprocessor(
+        [Column(**column) for column in columns],
+        Standardiser(**standardiser),
+        None if projection is None else Projection(**projection),
+        [View(**view) for view in views],
+    )
