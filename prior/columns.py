@@ -1,0 +1,72 @@
+"""Scaling of values (dimensions, rows), inside a generator and on the way out of it."""
+
+import numpy as np
+
+from prior.compiled import kernel
+
+OUTLIER_DEVIATIONS = 4.0
+
+
+@kernel
+def standardise(x: np.ndarray, epsilon: float) -> np.ndarray:
+    """Centre each dimension, and divide it by its deviation plus `epsilon`."""
+    out = np.empty_like(x)
+    n_rows = x.shape[1]
+    for j in range(len(x)):
+        total = squares = 0.0
+        for r in range(n_rows):
+            total += x[j, r]
+        mean = total / n_rows
+        for r in range(n_rows):
+            squares += (x[j, r] - mean) ** 2
+        centre, factor = np.float32(mean), np.float32(1 / (np.sqrt(squares / n_rows) + epsilon))
+        for r in range(n_rows):
+            out[j, r] = (x[j, r] - centre) * factor
+    return out
+
+
+@kernel
+def moments(values: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    """Mean and sample deviation (at least 1e-6) of the values between the bounds; NaN if there are none."""
+    count = total = squares = 0.0
+    for r in range(len(values)):
+        inside = (low <= values[r]) & (values[r] <= high)
+        count += 1.0 if inside else 0.0
+        total += values[r] if inside else 0.0
+    mean = total / count
+    for r in range(len(values)):
+        inside = (low <= values[r]) & (values[r] <= high)
+        squares += (values[r] - mean) ** 2 if inside else 0.0
+    return mean, max(np.sqrt(squares / max(count - 1, 1.0)), 1e-6)
+
+
+@kernel
+def outlier_bounds(values: np.ndarray) -> tuple[float, float]:
+    """Four deviations about the mean, both taken again without the values that lay beyond."""
+    low, high = -np.inf, np.inf
+    for _ in range(2):
+        mean, deviation = moments(values, low, high)
+        low, high = mean - OUTLIER_DEVIATIONS * deviation, mean + OUTLIER_DEVIATIONS * deviation
+    return low, high
+
+
+@kernel
+def _clamp_and_score(columns: np.ndarray) -> np.ndarray:
+    out = np.empty_like(columns)
+    for j in range(len(columns)):
+        low, high = outlier_bounds(columns[j])
+        for r in range(columns.shape[1]):
+            out[j, r] = min(max(columns[j, r], low), high)
+        mean, deviation = moments(out[j], -np.inf, np.inf)
+        for r in range(columns.shape[1]):
+            out[j, r] = min(max((out[j, r] - mean) / deviation, -100.0), 100.0)
+    return out
+
+
+def finish_table(columns: np.ndarray, order: np.ndarray) -> np.ndarray | None:
+    """The table (rows, features) that a model sees, or None if a value is not finite or no column varies."""
+    if not np.isfinite(columns).all():
+        return None
+    scored = _clamp_and_score(columns[order])
+    varying = scored[scored.min(axis=1) < scored.max(axis=1)]
+    return np.ascontiguousarray(varying.T) if len(varying) else None

@@ -1,0 +1,36 @@
+"""The settings of the prior."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+
+from prior.arms import ARMS
+from prior.channel import check_budget
+from prior.generators import GENERATORS
+
+
+@dataclass(frozen=True)
+class PriorConfig:
+    """Which tables are generated, and how their queries are supervised. The defaults are the paper's.
+
+    `arm` is "hard", "gist" or "channel". `beta`, `policy` and `max_std` set the channel's entropy budget, as for
+    `calibrate_noise`. `generators` weighs "graph", "mlp" and "tree", as in `{"graph": 2, "mlp": 0.7, "tree": 0.3}`.
+    """
+
+    arm: str = "gist"
+    beta: float = 0.15
+    policy: str = "binary_cap"
+    max_std: float | None = None
+    generators: Mapping[str, float] = field(default_factory=lambda: {"graph": 1.0}, hash=False)
+
+    def __post_init__(self) -> None:
+        if self.arm not in ARMS:
+            raise ValueError(f"arm must be one of {', '.join(ARMS)}; got {self.arm!r}.")
+        check_budget(self.beta, self.policy, self.max_std)
+        if not isinstance(self.generators, Mapping) or not set(self.generators) <= set(GENERATORS):
+            raise ValueError(f"generators must give weights to some of {', '.join(GENERATORS)}; got {self.generators!r}.")
+        weights = self.generators.values()
+        if not all(isinstance(weight, Real) and 0 <= weight < math.inf for weight in weights) or not any(weights):
+            raise ValueError(f"generators needs weights of at least 0, not all 0; got {self.generators!r}.")
+        object.__setattr__(self, "generators", dict(self.generators))

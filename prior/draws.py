@@ -1,0 +1,86 @@
+"""Random streams. Each part of an attempt has its own, so that arms can differ in one part and share the rest."""
+
+import hashlib
+import math
+import struct
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+Option = TypeVar("Option")
+
+
+def _digest(*words: object) -> bytes:
+    return hashlib.blake2b(repr(words).encode(), digest_size=16).digest()
+
+
+class Streams:
+    """The named streams of one attempt at a task, and the Beta laws of its tied scalars."""
+
+    def __init__(self, seed: int, attempt: int) -> None:
+        self._key = (int(seed), attempt)
+        self._tied: dict[str, tuple[float, float]] = {}
+
+    def open(self, name: str) -> "Draws":
+        """The stream from its start: opening it again repeats its numbers."""
+        return Draws(np.random.default_rng(int.from_bytes(_digest(self._key, "stream", name))), self)
+
+    def tied_law(self, name: str) -> tuple[float, float]:
+        """Beta(mt, (1 - m)t), with m ~ U(0, 1) and t ~ LU(0.1, 10^4), whichever stream asks first."""
+        if name not in self._tied:
+            mean, spread = ((word + 0.5) / 2**32 for word in struct.unpack_from("<II", _digest(self._key, name)))
+            concentration = 0.1 * 1e5**spread
+            self._tied[name] = (mean * concentration, (1 - mean) * concentration)
+        return self._tied[name]
+
+
+class Draws:
+    """One stream. Scalars drawn under the same `tie` resemble each other throughout an attempt."""
+
+    def __init__(self, rng: np.random.Generator, streams: Streams) -> None:
+        self.rng = rng
+        self._streams = streams
+
+    def quantiles(self, tie: str, size: int) -> np.ndarray:
+        return self.rng.beta(*self._streams.tied_law(tie), size)
+
+    def uniform(self, low: float, high: float, tie: str | None = None) -> float:
+        quantile = self.rng.random() if tie is None else self.rng.beta(*self._streams.tied_law(tie))
+        return low + (high - low) * quantile
+
+    def log_uniform(self, low: float, high: float, tie: str | None = None) -> float:
+        return math.exp(self.uniform(math.log(low), math.log(high), tie))
+
+    def integer(self, low: int, high: int, tie: str | None = None) -> int:
+        """Uniform on low..high, both included."""
+        return min(int(self.uniform(low, high + 1, tie)), high)
+
+    def log_integer(self, low: int, high: int, tie: str | None = None) -> int:
+        return min(max(int(self.log_uniform(low, high + 1, tie)), low), high)
+
+    def coin(self, chance: float = 0.5) -> bool:
+        return self.rng.random() < chance
+
+    def choice(self, options: Sequence[Option]) -> Option:
+        return options[int(self.rng.random() * len(options))]
+
+    def normal(self, *shape: int) -> np.ndarray:
+        return self.rng.standard_normal(shape, dtype=np.float32)
+
+    def unit(self, *shape: int) -> np.ndarray:
+        return self.rng.random(shape, dtype=np.float32)
+
+    def distinct(self, n: int, count: int) -> np.ndarray:
+        """`count` different numbers below n, or all n of them if there are too few."""
+        return self.rng.choice(n, min(count, n), replace=False)
+
+    def weighted(self, weights: np.ndarray, count: int) -> np.ndarray:
+        """`count` positions, with replacement and in proportion to their weights."""
+        cumulative = np.cumsum(weights, dtype=np.float64)
+        return np.searchsorted(cumulative[:-1], self.rng.random(count) * cumulative[-1], side="right")
+
+    def classes(self, weights: np.ndarray) -> np.ndarray:
+        """One class for each row, in proportion to `weights` (classes, rows)."""
+        cumulative = np.cumsum(weights, axis=0)
+        return (cumulative[:-1] <= self.rng.random(weights.shape[1]) * cumulative[-1]).sum(axis=0)

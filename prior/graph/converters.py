@@ -1,0 +1,83 @@
+"""Converters read one column from a slice of a node, and say what the node's children see in its place."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from prior.columns import standardise
+from prior.draws import Draws
+from prior.elementwise import softmax
+from prior.graph.activations import EPSILON
+from prior.graph.functions import cheap_function, nearest_of_rows
+from prior.graph.points import points
+from prior.graph.weights import weight_column
+
+NEIGHBOUR_MODES = ("neighbour_id", "neighbour_disc", "neighbour_func", "neighbour_int")
+SOFTMAX_MODES = ("softmax_id", "softmax_disc", "softmax_int")
+
+
+@dataclass(frozen=True)
+class Converter:
+    mode: str
+    n_categories: int
+    width: int
+
+
+class Conversion(NamedTuple):
+    column: np.ndarray
+    # Values that broadcast over the slice; None leaves the slice as it is.
+    passed_on: np.ndarray | None = None
+    # For softmax modes: the law of the draw (categories, rows), and the codes (code width, categories) if passed on.
+    probabilities: np.ndarray | None = None
+    codes: np.ndarray | None = None
+
+
+def draw_converter(draws: Draws, n_categories: int) -> Converter:
+    """A converter for a column of `n_categories` levels, or for a numerical one if that is 0."""
+    if n_categories == 0:
+        return Converter("numerical", 0, 1)
+    mode = draws.choice(NEIGHBOUR_MODES + SOFTMAX_MODES)
+    narrow = mode in NEIGHBOUR_MODES and draws.coin()
+    return Converter(mode, n_categories, draws.log_integer(1, n_categories - 1) if narrow else n_categories)
+
+
+def _numerical(draws: Draws, x: np.ndarray) -> Conversion:
+    if draws.coin():
+        return Conversion(x[0])
+    low = x.min()
+    unit = np.minimum((x[0] - low) / (x.max() - low + np.float32(1e-30)), 1)
+    warped = 1 - (1 - unit ** draws.log_uniform(0.2, 5, "warp a")) ** draws.log_uniform(0.2, 5, "warp b")
+    return Conversion(warped, warped)
+
+
+def _neighbour(draws: Draws, x: np.ndarray, converter: Converter, is_read: bool) -> Conversion:
+    centres, category = nearest_of_rows(draws, x, converter.n_categories)
+    if not is_read or converter.mode == "neighbour_id":
+        return Conversion(category)
+    if converter.mode == "neighbour_int":
+        return Conversion(category, category)
+    passed_on = centres.take(category, axis=1)
+    if converter.mode == "neighbour_func":
+        passed_on = cheap_function(draws, passed_on, converter.width)
+    return Conversion(category, passed_on)
+
+
+def _softmax(draws: Draws, x: np.ndarray, converter: Converter, is_read: bool) -> Conversion:
+    size = converter.n_categories
+    logits = draws.log_uniform(0.1, 10, "softmax sharpness") * standardise(x, EPSILON)
+    logits += np.log(weight_column(draws, size) + 1e-4)
+    probabilities = softmax(np.where(np.isfinite(logits), logits, 0).astype(np.float64))
+    category = draws.classes(probabilities)
+    if not is_read or converter.mode == "softmax_id":
+        return Conversion(category, None, probabilities)
+    scalar_codes = converter.mode == "softmax_int"
+    codes = np.arange(size, dtype=np.float32)[None] if scalar_codes else points(draws, size, size)
+    return Conversion(category, codes.take(category, axis=1), probabilities, codes)
+
+
+def convert(draws: Draws, x: np.ndarray, converter: Converter, is_read: bool) -> Conversion:
+    """Run a converter on its slice. What it would pass on is skipped unless that `is_read`."""
+    if converter.mode == "numerical":
+        return _numerical(draws, x)
+    return (_softmax if converter.mode in SOFTMAX_MODES else _neighbour)(draws, x, converter, is_read)

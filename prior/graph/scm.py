@@ -1,0 +1,47 @@
+"""Run a random graph: the target's ancestors first, the rest once an arm has chosen the target's encoding."""
+
+from collections.abc import Container
+
+import numpy as np
+
+from prior.draft import Draft, Shape
+from prior.draws import Streams
+from prior.graph.node import Node, run_node
+from prior.graph.structure import TARGET, draw_structure, with_ancestors
+
+
+def draft_graph(streams: Streams, shape: Shape) -> Draft:
+    structure = draw_structure(streams.open("structure"), shape.n_features, shape.n_classes)
+    home = structure.target_node
+    downstream = structure.descendants(home)
+
+    def run(nodes: dict[int, Node], wanted: Container[int]) -> None:
+        for node, parents in structure.parents.items():
+            if node in wanted and node not in nodes:
+                # The target's codes are needed even without children: they decide whether its budget is feasible.
+                is_read = node == home or structure.has_children(node)
+                inputs = [nodes[parent].values for parent in parents]
+                nodes[node] = run_node(streams.open(f"node {node}"), inputs, structure.sizes[node], shape.n_rows, is_read)
+
+    # The nodes that cannot see the drawn class, which all arms share.
+    shared: dict[int, Node] = {}
+    run(shared, with_ancestors(structure.parents, [home]))
+
+    def columns(encodings: np.ndarray | None) -> np.ndarray:
+        run(shared, structure.parents.keys() - downstream)
+        nodes = dict(shared)
+        if encodings is not None:
+            nodes[home] = shared[home].passing_on(TARGET, encodings)
+        run(nodes, downstream)
+        read = {column: found.column for node in nodes.values() for column, found in node.conversions.items()}
+        return np.array([read[column] for column in range(shape.n_features)], dtype=np.float32)
+
+    target = shared[home].conversions[TARGET]
+    return Draft(
+        labels=target.column.astype(np.int64),
+        columns=columns,
+        probabilities=None if target.probabilities is None else target.probabilities.T,
+        codes=None if target.codes is None else target.codes.T.astype(np.float64),
+        # Only nodes with a feature at or below them are in the structure, so any descendant leads to one.
+        class_reaches_features=target.codes is not None and bool(downstream),
+    )

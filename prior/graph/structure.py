@@ -1,0 +1,71 @@
+"""The graph, and which node each column is read from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from prior.draws import Draws
+from prior.elementwise import sigmoid
+
+TARGET = -1  # the target's number among the columns
+
+
+@dataclass(frozen=True)
+class Structure:
+    # The parents of each node that holds a column or has a descendant that does, in causal order.
+    parents: dict[int, list[int]]
+    # For each of those nodes, the number of categories (0 if numerical) of each of its columns.
+    sizes: dict[int, dict[int, int]]
+    target_node: int
+
+    def has_children(self, node: int) -> bool:
+        return any(node in parents for parents in self.parents.values())
+
+    def descendants(self, node: int) -> set[int]:
+        found = {node}
+        for child, parents in self.parents.items():
+            if not found.isdisjoint(parents):
+                found.add(child)
+        return found - {node}
+
+
+def with_ancestors(parents: dict[int, list[int]], nodes: Iterable[int]) -> set[int]:
+    found = set(nodes)
+    for node in reversed(parents):
+        if node in found:
+            found.update(parents[node])
+    return found
+
+
+def _category_counts(draws: Draws, n_features: int) -> list[int]:
+    n_categorical = round(n_features * min(max(draws.uniform(-0.5, 1.2), 0), 1))
+    n_untied = min(max(int(draws.uniform(-0.1, 1.1) * (n_categorical + 1)), 0), n_categorical)
+    cap = draws.log_integer(2, 9, "category cap")
+    sizes = [draws.log_integer(2, cap, None if i < n_untied else "categories") for i in range(n_categorical)]
+    return [0] * (n_features - n_categorical) + sizes
+
+
+def _cauchy_graph(draws: Draws) -> dict[int, list[int]]:
+    n = draws.log_integer(2, 32, "nodes")
+    logits = sum(draws.rng.standard_cauchy(shape) for shape in [(1, 1), (n, 1), (1, n)])
+    edges = (draws.rng.random((n, n)) < sigmoid(np.asarray(logits))).tolist()
+    return {child: [parent for parent in range(child) if edges[child][parent]] for child in range(n)}
+
+
+def draw_structure(draws: Draws, n_features: int, n_classes: int) -> Structure:
+    counts = _category_counts(draws, n_features)
+    while True:
+        parents = _cauchy_graph(draws)
+        candidates = draws.distinct(len(parents), draws.integer(1, len(parents), "feature nodes"))
+        homes = candidates[draws.rng.integers(len(candidates), size=n_features)].tolist()
+        target_node = draws.integer(0, len(parents) - 1)
+        behind_features, behind_target = with_ancestors(parents, homes), with_ancestors(parents, [target_node])
+        if behind_features & behind_target:
+            break
+    needed = sorted(behind_features | behind_target)
+    sizes: dict[int, dict[int, int]] = {node: {} for node in needed}
+    for column, (home, count) in enumerate(zip(homes, counts, strict=True)):
+        sizes[home][column] = count
+    sizes[target_node][TARGET] = n_classes
+    return Structure({node: parents[node] for node in needed}, sizes, target_node)

@@ -1,0 +1,147 @@
+"""From a seed to an accepted task, for one arm or for several at once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from numbers import Integral
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from prior.acceptance import is_predictable, order_with_shared_classes
+from prior.arms import ARMS, Supervision
+from prior.columns import finish_table
+from prior.config import PriorConfig
+from prior.draft import Draft, Shape
+from prior.draws import Draws, Streams
+from prior.generators import GENERATORS, Generator
+from prior.task import Task
+
+MAX_ATTEMPTS = 1000
+MIN_ROWS, MAX_ROWS = 8, 1_000_000
+MAX_FEATURES = 2000
+MAX_CLASSES = 256
+
+
+def _checked(name: str, value: object, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}; got {value!r}.")
+    return int(value)
+
+
+def _draw_shape(
+    draws: Draws, generator: Generator, n_rows: int, n_context: int | None, n_features: int | None, n_classes: int | None
+) -> Shape:
+    """The sizes that were left open are drawn as in stage 1 of TabICLv2, and are kept through all attempts."""
+    n_rows = _checked("n_rows", n_rows, MIN_ROWS, MAX_ROWS)
+    drawn_context = min(int(n_rows * draws.uniform(0.3, 0.9)), n_rows - 2)
+    drawn_features = round(draws.uniform(1, 100))
+    drawn_classes = 2 if draws.coin(generator.binary_share) else draws.integer(2, 10)
+    return Shape(
+        n_rows,
+        _checked("n_context", drawn_context if n_context is None else n_context, 2, n_rows - 2),
+        _checked("n_features", drawn_features if n_features is None else n_features, 1, MAX_FEATURES),
+        _checked("n_classes", drawn_classes if n_classes is None else n_classes, 2, MAX_CLASSES),
+    )
+
+
+class Attempt:
+    """One draft, finished under each arm's supervision. Arms share the steps on which they agree."""
+
+    def __init__(self, streams: Streams, shape: Shape, draft: Draft) -> None:
+        self.streams, self.shape, self.draft = streams, shape, draft
+        self._tables: dict[bytes, np.ndarray | None] = {}
+        self._verdicts: dict[tuple[bytes, bytes], bool] = {}
+
+    def _predictable_table(self, encodings: np.ndarray | None, judged: np.ndarray) -> np.ndarray | None:
+        key = b"" if encodings is None else encodings.tobytes()
+        if key not in self._tables:
+            order = self.streams.open("column order").rng.permutation(self.shape.n_features)
+            self._tables[key] = finish_table(self.draft.columns(encodings), order)
+        if (X := self._tables[key]) is None:
+            return None
+        if (case := (key, judged.tobytes())) not in self._verdicts:
+            self._verdicts[case] = is_predictable(self.streams.open("filter"), X, judged, self.shape.n_classes)
+        return X if self._verdicts[case] else None
+
+    def _classes_in_new_order(self, judged: np.ndarray) -> np.ndarray:
+        classes = self.streams.open("class order").rng.permutation(self.shape.n_classes)
+        if self.draft.renumber_classes:
+            return classes[np.argsort(~np.isin(classes, judged), kind="stable")]
+        return classes
+
+    def finish(self, supervision: Supervision) -> Task | None:
+        """The task, or None if it is rejected. Given a shadow law, no decision here reads a label (Eq. 28)."""
+        labels, law = self.draft.labels, supervision.shadow_law
+        judged = labels if law is None else self.streams.open("shadow labels").classes(law.T)
+        rows = order_with_shared_classes(self.streams.open("row order"), judged, self.shape.n_context)
+        if rows is None or (X := self._predictable_table(supervision.encodings, judged)) is None:
+            return None
+        classes = self._classes_in_new_order(judged)
+        targets = np.eye(len(classes))[labels] if supervision.targets is None else supervision.targets
+        return Task(
+            X=X[rows],
+            y=np.argsort(classes)[labels[rows]],
+            n_context=self.shape.n_context,
+            targets=targets[rows].take(classes, axis=1).astype(np.float32),
+            sigma=supervision.sigma,
+            kind=supervision.kind,
+        )
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def sample_matched(
+    configs: Sequence[PriorConfig],
+    seed: int,
+    n_rows: int = 1024,
+    n_context: int | None = None,
+    n_features: int | None = None,
+    n_classes: int | None = None,
+) -> list[Task]:
+    """What `sample_task` gives for each config, for little more than the cost of one."""
+    seed = _checked("seed", seed, 0, 2**128)
+    mixture = configs[0].generators
+    if any(config.generators != mixture for config in configs):
+        raise ValueError("Matched arms must mix the same generators.")
+    draws = Streams(seed, attempt=0).open("shape")
+    chosen = draws.weighted(np.array([mixture.get(name, 0) for name in GENERATORS]), 1)[0]
+    generator = list(GENERATORS.values())[chosen]
+    shape = _draw_shape(draws, generator, n_rows, n_context, n_features, n_classes)
+
+    tasks: dict[int, Task] = {}
+    # Overflow is part of the law: such tables are rejected. One BLAS thread keeps rounding the same in any worker.
+    with np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
+        for number in range(1, MAX_ATTEMPTS + 1):
+            streams = Streams(seed, number)
+            attempt = Attempt(streams, shape, generator.draft(streams, shape))
+            for i, config in enumerate(configs):
+                if i not in tasks:
+                    task = attempt.finish(ARMS[config.arm](attempt.draft, config, streams.open("supervision")))
+                    if task is not None:
+                        tasks[i] = replace(task, attempts=number)
+            if len(tasks) == len(configs):
+                return [tasks[i] for i in range(len(configs))]
+    raise ValueError(
+        f"None of {MAX_ATTEMPTS:,} tables of {shape.n_rows} rows ({shape.n_context} of context) and {shape.n_classes} "
+        "classes was accepted. Ask for more rows on each side of the split, or for fewer classes."
+    )
+
+
+def sample_task(
+    config: PriorConfig,
+    seed: int,
+    n_rows: int = 1024,
+    n_context: int | None = None,
+    n_features: int | None = None,
+    n_classes: int | None = None,
+) -> Task:
+    """One accepted task, which depends on the arguments alone. Arms given one seed share their random numbers.
+
+    Sizes that are left out are drawn: 30 to 90% context, 1 to 100 features and 2 to 10 classes. Constant columns
+    are dropped, so `X` can have fewer than `n_features`.
+    """
+    return sample_matched([config], seed, n_rows, n_context, n_features, n_classes)[0]
