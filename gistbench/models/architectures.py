@@ -7,9 +7,11 @@ from typing import Any
 import torch
 
 from gistbench.models.network import Network
+from gistbench.models.tabicl import TabICL
+from gistbench.models.tabpfn import TabPFN
 from gistbench.models.tabswift import TabSwift
 
-ARCHITECTURES: dict[str, type[Network]] = {"tabswift": TabSwift}
+ARCHITECTURES: dict[str, type[Network]] = {"tabswift": TabSwift, "tabicl": TabICL, "tabpfn": TabPFN}
 
 
 def build_network(arch: str, sizes: Mapping[str, Any], seed: int = 0) -> Network:

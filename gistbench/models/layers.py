@@ -1,10 +1,18 @@
 """The pre-norm attention block of TabSwift and TabICLv2. Parameter paths are those of the released checkpoints."""
 
+import math
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gistbench.models.network import ContextCache, remember
+
+SSMAX_HIDDEN = 64
+
+# Encodes positions in queries or keys (B, heads, T, head width).
+Rotation = Callable[[Tensor], Tensor]
 
 
 def mlp(n_in: int, n_hidden: int, n_out: int) -> nn.Sequential:
@@ -18,15 +26,35 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
     return layer
 
 
+class SSMax(nn.Module):
+    """Scales queries by the number of keys, so that attention stays as sharp over a long context as a short one."""
+
+    def __init__(self, width: int, n_heads: int) -> None:
+        super().__init__()
+        head_width = width // n_heads
+        # Both factors start at 1, which is plain attention.
+        scale = zeroed(nn.Linear(SSMAX_HIDDEN, width))
+        nn.init.ones_(scale.bias)
+        self.base_mlp = nn.Sequential(nn.Linear(1, SSMAX_HIDDEN), nn.GELU(), scale)
+        self.query_mlp = nn.Sequential(
+            nn.Linear(head_width, SSMAX_HIDDEN), nn.GELU(), zeroed(nn.Linear(SSMAX_HIDDEN, head_width))
+        )
+
+    def forward(self, queries: Tensor, n_keys: int) -> Tensor:
+        base = self.base_mlp(queries.new_full((1,), math.log(n_keys))).view(-1, 1, queries.shape[-1])
+        return queries * base * (1 + torch.tanh(self.query_mlp(queries)))
+
+
 class Attention(nn.Module):
     """Multi-head attention of tokens (B, T, E) over a source (B, S, E)."""
 
-    def __init__(self, width: int, n_heads: int, gated: bool = False) -> None:
+    def __init__(self, width: int, n_heads: int, gated: bool = False, ssmax: bool = False) -> None:
         super().__init__()
         self.width, self.n_heads = width, n_heads
         self.in_proj_weight = nn.Parameter(torch.randn(3 * width, width) / width**0.5)
         self.in_proj_bias = nn.Parameter(torch.zeros(3 * width))
         self.attn_gate = nn.Linear(width, width) if gated else None
+        self.ssmax_layer = SSMax(width, n_heads) if ssmax else None
         self.out_proj = zeroed(nn.Linear(width, width))
 
     def _split_heads(self, x: Tensor) -> Tensor:
@@ -37,10 +65,17 @@ class Attention(nn.Module):
         keys, values = projected.chunk(2, dim=-1)
         return self._split_heads(keys), self._split_heads(values)
 
-    def forward(self, tokens: Tensor, source: Tensor, cache: ContextCache | None = None) -> Tensor:
+    def forward(
+        self, tokens: Tensor, source: Tensor, cache: ContextCache | None = None, rotate: Rotation | None = None
+    ) -> Tensor:
         keys, values = remember(cache, self, lambda: self._keys_and_values(source))
         queries = F.linear(tokens, self.in_proj_weight[: self.width], self.in_proj_bias[: self.width])
-        heads = F.scaled_dot_product_attention(self._split_heads(queries), keys, values)
+        queries = self._split_heads(queries)
+        if rotate is not None:
+            queries, keys = rotate(queries), rotate(keys)
+        if self.ssmax_layer is not None:
+            queries = self.ssmax_layer(queries, keys.shape[-2])
+        heads = F.scaled_dot_product_attention(queries, keys, values)
         joined = heads.transpose(-3, -2).flatten(-2)
         if self.attn_gate is not None:
             joined = joined * torch.sigmoid(self.attn_gate(tokens))
@@ -63,5 +98,18 @@ class Block(nn.Module):
         source = normed[:, :n_source]
         if last:
             x, normed = x[:, n_source:], normed[:, n_source:]
-        x = x + self.attn(normed, source, cache)
+        return self._feed_forward(x + self.attn(normed, source, cache))
+
+    def read(
+        self, x: Tensor, source: Tensor, cache: ContextCache | None = None, rotate: Rotation | None = None
+    ) -> Tensor:
+        """The same step over a source given apart from the tokens, or over the tokens themselves."""
+        normed = self.norm1(x)
+        return self._feed_forward(x + self.attn(normed, normed if source is x else self.norm1(source), cache, rotate))
+
+    def matrices(self) -> list[nn.Parameter]:
+        """The projections. SSMax's small networks are left out: they output gains, not features."""
+        return [weight for path, weight in self.named_parameters() if weight.ndim == 2 and "ssmax" not in path]
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
         return x + self.linear2(F.gelu(self.linear1(self.norm2(x))))

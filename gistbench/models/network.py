@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 MAX_CLASSES = 10
 
-# What each layer derived from the context rows, so that later queries need not encode them again.
+# What each layer derived from the context rows, as a tuple of tensors, so that later queries need not
+# encode them again.
 ContextCache = dict[nn.Module, Any]
 
 Value = TypeVar("Value")
