@@ -3,13 +3,14 @@
 import numpy as np
 
 from prior.draws import Draws
-from prior.extra_trees import out_of_bag_shares
+from prior.extra_trees import N_TREES, growing_forest
 
 N_RESHUFFLES = 10
 N_RESAMPLES = 200
 SIGNIFICANCE = 0.05
-# So many standard errors above zero, a resample's mean is all but never below it.
-_CERTAIN_Z = 5.0
+# A part of the forest whose gain is this many standard errors settles the verdict, since more trees only add to it.
+_CERTAIN_Z = 4.0
+_LOOKS = (2, 5, 12, N_TREES)
 
 
 def order_with_shared_classes(draws: Draws, labels: np.ndarray, n_context: int) -> np.ndarray | None:
@@ -28,10 +29,14 @@ def order_with_shared_classes(draws: Draws, labels: np.ndarray, n_context: int) 
 
 def is_predictable(draws: Draws, X: np.ndarray, labels: np.ndarray, n_classes: int) -> bool:
     """Whether extra trees beat the class shares, out of bag, in more than 95% of resamples of the rows."""
-    one_hot = np.eye(n_classes)[labels]
-    predicted = out_of_bag_shares(draws, X, labels, n_classes)
-    gain = np.square(one_hot - one_hot.mean(axis=0)).sum(axis=1) - np.square(one_hot - predicted).sum(axis=1)
-    if gain.mean() > _CERTAIN_Z * gain.std() / np.sqrt(len(gain)):
-        return True
-    resampled = gain[draws.rng.integers(len(gain), size=(N_RESAMPLES, len(gain)))]
+    one_hot = np.eye(n_classes, dtype=np.float32)[labels]
+    baseline = np.square(one_hot - one_hot.mean(axis=0)).sum(axis=1)
+    for n_trees, votes in enumerate(growing_forest(draws, X, labels, n_classes), start=1):
+        if n_trees in _LOOKS:
+            n_votes = votes.sum(axis=1)
+            gain = baseline - np.square(one_hot - votes / np.maximum(n_votes, 1)[:, None]).sum(axis=1)
+            gain = np.where(n_votes > 0, gain, 0)
+            if gain.mean() > _CERTAIN_Z * gain.std() / np.sqrt(len(gain)):
+                return True
+    resampled = gain.take(draws.rng.integers(len(gain), size=(N_RESAMPLES, len(gain)), dtype=np.int32))
     return bool(np.mean(resampled.mean(axis=1) <= 0) < SIGNIFICANCE)

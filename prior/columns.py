@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prior.compiled import kernel
+from prior.kernels import kernel
 
 OUTLIER_DEVIATIONS = 4.0
 

@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from prior.noise import normals, units
+
 Option = TypeVar("Option")
 
 
@@ -65,11 +67,15 @@ class Draws:
     def choice(self, options: Sequence[Option]) -> Option:
         return options[int(self.rng.random() * len(options))]
 
+    def key(self) -> int:
+        """A key for the functions of `prior.noise`."""
+        return self.rng.bit_generator.random_raw() >> 1
+
     def normal(self, *shape: int) -> np.ndarray:
-        return self.rng.standard_normal(shape, dtype=np.float32)
+        return normals(self.key(), math.prod(shape)).reshape(shape)
 
     def unit(self, *shape: int) -> np.ndarray:
-        return self.rng.random(shape, dtype=np.float32)
+        return units(self.key(), math.prod(shape)).reshape(shape)
 
     def distinct(self, n: int, count: int) -> np.ndarray:
         """`count` different numbers below n, or all n of them if there are too few."""

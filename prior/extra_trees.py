@@ -4,9 +4,11 @@ The forest is scikit-learn's `ExtraTreesRegressor(25, max_depth=6, bootstrap=Tru
 of a row in one vectorised loop. The library's would cost more than generating the table does.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from prior.compiled import kernel
+from prior.kernels import kernel
 from prior.draws import Draws
 
 N_TREES = 25
@@ -87,13 +89,13 @@ def _add_tree(X: np.ndarray, y: np.ndarray, weight: np.ndarray, positions: np.nd
                 votes[row, label] += totals[label] / n_total
 
 
-def out_of_bag_shares(draws: Draws, X: np.ndarray, y: np.ndarray, n_classes: int) -> np.ndarray:
-    """Predicted class shares (rows, classes). As in scikit-learn, a row that every tree drew gets zeros."""
+def growing_forest(draws: Draws, X: np.ndarray, y: np.ndarray, n_classes: int) -> Iterator[np.ndarray]:
+    """After each tree, the sum (rows, classes) of the class shares that trees predict for rows they did not draw."""
     n_rows, n_features = X.shape
     padded = np.zeros((n_rows, -(-n_features // _LANES) * _LANES), np.float32)
     padded[:, :n_features] = X
     votes = np.zeros((n_rows, n_classes), np.float32)
-    for drawn in draws.rng.integers(n_rows, size=(N_TREES, n_rows)):
-        weight = np.bincount(drawn, minlength=n_rows).astype(np.float32)
+    for _ in range(N_TREES):
+        weight = np.bincount(draws.rng.integers(n_rows, size=n_rows), minlength=n_rows).astype(np.float32)
         _add_tree(padded, y, weight, draws.unit(N_INNER_NODES, padded.shape[1]), votes)
-    return votes / np.maximum(votes.sum(axis=1, keepdims=True), 1)
+        yield votes

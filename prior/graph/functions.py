@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from prior.compiled import kernel
+from prior.kernels import cosines_in_place, kernel
 from prior.draws import Draws
 from prior.elementwise import softmax
 from prior.graph.activations import activation
@@ -87,9 +87,8 @@ def gaussian_process(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:
         directions *= frequencies / np.linalg.norm(directions, axis=1, keepdims=True)
         scales = weight_column(draws, n_in).T * draws.log_uniform(0.5, 10, "process scale")
         frequencies = directions @ draws.normal(n_in, n_in) * scales
-    angles = frequencies @ x
-    angles += 2 * math.pi * draws.unit(N_COSINES, 1)
-    return draws.normal(n_out, N_COSINES) / math.sqrt(N_COSINES) @ np.cos(angles, out=angles)
+    cosines = cosines_in_place(frequencies / math.tau @ x, draws.unit(N_COSINES))
+    return draws.normal(n_out, N_COSINES) / math.sqrt(N_COSINES) @ cosines
 
 
 def mlp(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from prior.compiled import kernel
+from prior.kernels import kernel
 from prior.draws import Draws
 from prior.elementwise import sign
 from prior.graph.activations import plain_activation

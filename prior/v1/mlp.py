@@ -8,6 +8,7 @@ from prior.columns import standardise
 from prior.draft import Draft, Shape
 from prior.draws import Draws, Streams
 from prior.elementwise import COMMON_ACTIVATIONS, Activation
+from prior.kernels import cosines_in_place
 from prior.v1.boundaries import cut_into_classes
 from prior.v1.settings import Noise, draw_inputs, positive_scale, skewed_choice
 
@@ -17,10 +18,11 @@ _ACTIVATIONS: list[Activation | None] = [*COMMON_ACTIVATIONS.values(), lambda x:
 
 
 def _sum_of_sines(draws: Draws, x: np.ndarray) -> np.ndarray:
-    frequencies, phases = N_SINES * draws.unit(N_SINES, 1), 2 * math.pi * draws.unit(N_SINES, 1)
-    envelope = frequencies[:, 0] ** -draws.log_uniform(0.7, 3)
+    frequencies, phases = N_SINES * draws.unit(N_SINES), draws.unit(N_SINES)
+    envelope = frequencies ** -draws.log_uniform(0.7, 3)
     amplitudes = envelope / np.linalg.norm(envelope) * draws.normal(N_SINES)
-    return np.array([amplitudes @ np.sin(frequencies * unit + phases) for unit in standardise(x, 1e-6)])
+    turns = (np.outer(frequencies / math.tau, unit) for unit in standardise(x, 1e-6))
+    return np.array([amplitudes @ cosines_in_place(unit, phases) for unit in turns])
 
 
 def _activation_weights(draws: Draws) -> np.ndarray:
