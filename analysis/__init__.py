@@ -1,0 +1,1 @@
+"""Tidy frames of results in; statistics, tables and figures out."""

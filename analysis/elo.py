@@ -1,0 +1,54 @@
+"""Elo as TabArena defines it: Bradley-Terry on every pair of methods on every split, datasets weighing equally."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+ANCHORS = ("random-forest", "RF (default)")  # our name for a default random forest, and TabArena's
+_BASE_RATING = 1000
+_POINTS_PER_LOGIT = 400 / np.log(10)
+_RESAMPLES = 200
+# TabArena's penalty (logistic regression with C = 1e6, in base 10). It keeps a method that never loses finite.
+_RIDGE = 1e-6 / np.log(10) ** 2
+
+
+def elo_ratings(ranks: pd.DataFrame) -> pd.DataFrame:
+    """Ratings and 95% intervals from mean ranks, datasets by methods.
+
+    Every pair meets on every split, so a method's wins, ties counting half, are all that the likelihood needs,
+    and its rank gives them.
+    """
+    n_datasets, n_methods = ranks.shape
+    wins = n_methods - ranks.to_numpy()
+    strength = _fit(wins.sum(axis=0), n_datasets, np.zeros(n_methods))
+    bounds = np.full((2, n_methods), np.nan)
+    if n_datasets > 1:
+        draws = np.random.default_rng(0).multinomial(n_datasets, np.full(n_datasets, 1 / n_datasets), _RESAMPLES)
+        bounds = np.quantile([_fit(total, n_datasets, strength) for total in draws @ wins], [0.025, 0.975], axis=0)
+    # Anchoring after the bootstrap keeps the anchor's own uncertainty out of everybody else's interval.
+    anchor = anchor_of(ranks.columns)
+    origin = strength[ranks.columns.get_loc(anchor)] if anchor else 0.0
+    ratings = _BASE_RATING + _POINTS_PER_LOGIT * (np.vstack([strength, bounds]) - origin)
+    return pd.DataFrame(ratings.T, ranks.columns, ["elo", "elo_low", "elo_high"])
+
+
+def anchor_of(methods: pd.Index) -> str | None:
+    return next((name for name in ANCHORS if name in methods), None)
+
+
+def _fit(wins: np.ndarray, meetings: int, start: np.ndarray) -> np.ndarray:
+    """Newton's method on log strengths, centred on zero. A general optimiser is too slow to run 200 times."""
+    strength = start.copy()
+    for _ in range(500):
+        beats = expit(strength[:, None] - strength)
+        gradient = wins - meetings * (beats.sum(axis=1) - 0.5) - _RIDGE * strength
+        spread = meetings * beats * beats.T
+        # The constant term pins the mean, along which the likelihood is flat.
+        curvature = np.diag(spread.sum(axis=1) + _RIDGE) - spread + 1
+        step = np.linalg.solve(curvature, gradient)
+        longest = np.abs(step).max()
+        # A full step overshoots where one method nearly always wins.
+        strength += step / max(1.0, longest)
+        if longest < 1e-6:
+            break
+    return strength

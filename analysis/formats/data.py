@@ -1,0 +1,46 @@
+"""A report for programs, at full precision."""
+
+import json
+import math
+
+import pandas as pd
+
+from analysis.report import Report
+from analysis.tables.table import Table
+
+JSON_FORMAT_VERSION = 1
+# A spreadsheet would run these as formulas. The apostrophe is among them so that the reader can always strip one.
+_FORMULA_LEADS = ("=", "+", "-", "@", "'")
+
+
+def to_csv(report: Report) -> str:
+    (parts,) = report.tables.values()
+    data = _stacked(parts)
+    for name in data.columns:
+        if not pd.api.types.is_numeric_dtype(data[name]):
+            data[name] = data[name].astype(object).map(_defused)
+    return data.rename(columns=_defused).to_csv(index=False, lineterminator="\n") if parts else ""
+
+
+def to_json(report: Report) -> str:
+    tables = {
+        name: [{key: _plain(value) for key, value in row.items()} for row in _stacked(parts).to_dict("records")]
+        for name, parts in report.tables.items()
+    }
+    document = {"format_version": JSON_FORMAT_VERSION, "tables": tables, "notes": report.notes}
+    # DataFrame.to_json rounds to 15 digits at most.
+    return json.dumps(document, indent=2, allow_nan=False, default=str) + "\n"
+
+
+def _stacked(parts: list[Table]) -> pd.DataFrame:
+    if len(parts) == 1:
+        return parts[0].data.copy()
+    return pd.DataFrame([row for table in parts for row in table.data.to_dict("records")])
+
+
+def _defused(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_LEADS) else cell
+
+
+def _plain(value: object) -> object:
+    return None if pd.isna(value) or (isinstance(value, float) and math.isinf(value)) else value

@@ -1,0 +1,92 @@
+"""A report for a terminal, or as Markdown."""
+
+import re
+import textwrap
+
+from tabulate import tabulate
+
+from analysis.report import Report
+from analysis.study import Contest, titled
+from analysis.tables.table import Column, Table
+from analysis.wording import printable
+
+WIDTH = 100
+_GAP = 2
+_NARROWEST_TEXT = 16
+
+
+def verdict_heading(contest: Contest) -> str:
+    return printable(titled("Verdict", contest.suite))
+
+
+def to_text(report: Report) -> str:
+    blocks = [
+        f"{verdict_heading(contest)}: {contest.result.outcome.upper()}\n{_wrap(contest.result.verdict, '  ')}"
+        for contest in report.verdicts
+    ]
+    for table in report.every_table:
+        blocks.append("\n".join(filter(None, [_wrap(table.title), _panels(table), _wrap(table.caption)])))
+    blocks.append("\n".join(_wrap(note, "- ") for note in report.notes))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _wrap(paragraph: str, lead: str = "") -> str:
+    indent = " " * len(lead)
+    return textwrap.fill(
+        printable(paragraph), WIDTH, initial_indent=lead, subsequent_indent=indent, break_on_hyphens=False
+    )
+
+
+def _panels(table: Table) -> str:
+    """Fit the width by folding the widest text; failing that, continue below, repeating the first column."""
+    columns = table.columns
+    widths = [max([len(column.header) + _GAP, *map(len, column.cells)]) for column in columns]
+    folded = list(widths)
+    while sum(folded) + _GAP * (len(folded) - 1) > WIDTH:
+        widest = max(range(len(columns)), key=lambda at: folded[at] * columns[at].is_text)
+        if folded[widest] <= _NARROWEST_TEXT:
+            break
+        folded[widest] -= 1
+    else:
+        return _grid(columns, folded)
+
+    widths[0] = min(widths[0], WIDTH // 2)
+    panels = [[0]]
+    for at in range(1, len(columns)):
+        if len(panels[-1]) > 1 and sum(widths[shown] + _GAP for shown in panels[-1]) + widths[at] > WIDTH:
+            panels.append([0])
+        panels[-1].append(at)
+    return "\n\n".join(_grid([columns[at] for at in panel], [widths[at] for at in panel]) for panel in panels)
+
+
+def _grid(columns: list[Column], widths: list[int]) -> str:
+    cells = [
+        [cell if len(cell) <= width else textwrap.fill(cell, width, break_on_hyphens=False) for cell in column.cells]
+        for column, width in zip(columns, widths, strict=True)
+    ]
+    return _tabulate(columns, [column.header for column in columns], cells, "simple")
+
+
+def _tabulate(columns: list[Column], headers: list[str], cells: list[list[str]], style: str) -> str:
+    alignments = ["left" if column.is_text else "right" for column in columns]
+    rows = list(zip(*cells, strict=True))
+    return tabulate(rows, headers, style, colalign=alignments if rows else None, disable_numparse=True)
+
+
+def to_markdown(report: Report) -> str:
+    blocks = [f"**{_escape(verdict_heading(each))}.** {_escape(each.result.verdict)}" for each in report.verdicts]
+    for table in report.every_table:
+        cells = [[_markdown_cell(column, row) for row in range(len(column.cells))] for column in table.columns]
+        grid = _tabulate(table.columns, [_escape(column.header) for column in table.columns], cells, "pipe")
+        blocks += [f"### {_escape(table.title)}", grid, _escape(table.caption)]
+    blocks.append("\n".join(f"- {_escape(note)}" for note in report.notes))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _markdown_cell(column: Column, row: int) -> str:
+    cell = _escape(column.cells[row]) if column.is_text else column.cells[row]
+    return f"**{cell}**" if row in column.best else cell
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", printable(text))

@@ -1,0 +1,165 @@
+"""TabArena's published results: downloaded once, or read from disk, and joined to ours on the official splits."""
+
+import http.client
+import io
+import json
+import logging
+import os
+import urllib.request
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from analysis.tidy import REQUIRED, require_known
+
+logger = logging.getLogger(__name__)
+
+PREFIX = "published:"
+TIMEOUT_SECONDS = 30.0
+HOSTS = {"current": "https://data.tabarena.ai", "archive": "https://tabarena.s3.us-west-2.amazonaws.com"}
+_COLUMNS = [*REQUIRED, "method_subtype"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One hosted table. Releases are pinned, since TabArena replaces a method's entry when it reruns it."""
+
+    label: str
+    name: str
+    subtype: str
+    release: str
+    host: str = "current"
+    former_name: str = ""
+
+    @property
+    def url(self) -> str:
+        return f"{HOSTS[self.host]}/cache/artifacts/{self.release}/methods/{self.name}/results/hpo_results.parquet"
+
+
+_BEYOND = "beyond_iid_benchmark_2026"
+ENTRIES = {
+    "tabarena": [
+        Entry("catboost-tuned", "CatBoost", "tuned", "tabarena-2026-07-13"),
+        Entry("lightgbm-tuned", "LightGBM", "tuned", "tabarena-2025-06-12", "archive"),
+        Entry("xgboost-tuned", "XGBoost", "tuned", "tabarena-2025-06-12", "archive"),
+        Entry("realmlp-tuned", "RealMLP_GPU", "tuned", "tabarena-2025-09-03", "archive"),
+        Entry("tabm-tuned", "TabM", "tuned", "tabarena-2026-06-26", former_name="TabM_GPU"),
+        Entry("tabiclv2", "TabICLv2", "default", "tabarena-2026-07-13"),
+        Entry("tabswift", "TabSwift", "default", "tabarena-2026-07-13"),
+        Entry("realtabpfn-2.5", "RealTabPFN-v2.5", "default", "tabarena-2025-11-12", "archive"),
+    ],
+    "beyondarena": [
+        Entry("catboost-tuned", "CatBoost", "tuned", _BEYOND),
+        Entry("lightgbm-tuned", "LightGBM", "tuned", _BEYOND),
+        Entry("xgboost-tuned", "XGBoost", "tuned", _BEYOND),
+        Entry("realmlp-tuned", "TA-RealMLP", "tuned", _BEYOND),
+        Entry("tabm-tuned", "TA-TabM", "tuned", _BEYOND),
+        Entry("tabiclv2", "TA-TabICLv2", "default", _BEYOND),
+    ],
+}
+
+
+def with_published(
+    results: pd.DataFrame, cache: Path, source: Path | None = None, labels: Sequence[str] = (), only: str | None = None
+) -> pd.DataFrame:
+    """Add the published methods, or those in `labels`, on the splits that `results` has of an official suite."""
+    present = set(results["suite"].dropna()) if "suite" in results else set()
+    suites = [suite for suite in ENTRIES if suite in present and only in (None, suite)]
+    if not suites:
+        raise ValueError(
+            f"Published results exist only for the official splits of {' and '.join(ENTRIES)}, and this report has "
+            "neither.\nRun `gistbench run tabarena` first, or leave out --published."
+        )
+    require_known("published method", labels, {PREFIX + entry.label for suite in suites for entry in ENTRIES[suite]})
+    local = None if source is None else _read_local(source)
+    parts = []
+    for suite in suites:
+        official = results.loc[results["suite"].isin([suite]), ["dataset", "fold"]].drop_duplicates()
+        for entry in ENTRIES[suite]:
+            if labels and PREFIX + entry.label not in labels:
+                continue
+            table = _fetch(entry, cache) if local is None else local
+            rows = _select(table, entry, official)
+            if rows.empty:
+                logger.warning("%s has no scores of %s on these splits.", source or entry.url, PREFIX + entry.label)
+            else:
+                parts.append(rows.assign(suite=suite))
+    if not parts:
+        raise ValueError("None of the published baselines was found. To add any other table, give it to --results.")
+    return pd.concat([results, *parts], ignore_index=True)
+
+
+def _select(table: pd.DataFrame, entry: Entry, official: pd.DataFrame) -> pd.DataFrame:
+    rows = table[table["ta_name"].isin([entry.name, entry.former_name]) & table["method_subtype"].isin([entry.subtype])]
+    if "imputed" in rows:
+        rows = rows[~rows["imputed"].isin([True])]
+    # BeyondArena's tables append a hash to each dataset's name.
+    rows = rows.assign(dataset=rows["dataset"].astype(str).str.replace(r"-[0-9a-f]{12}$", "", regex=True))
+    rows = rows.merge(official, on=["dataset", "fold"])
+    if rows.empty:
+        return rows
+    # A folder may hold several runs of one method, which must not be mixed.
+    release, name = max(
+        zip(rows["ta_suite"], rows["ta_name"], strict=True), key=lambda run: (run[0] == entry.release, run)
+    )
+    rows = rows[(rows["ta_suite"] == release) & (rows["ta_name"] == name)]
+    about = {"published_by": "TabArena", "name": name, "variant": entry.subtype, "release": release}
+    rows = rows.filter([*REQUIRED, "time_train_s", "time_infer_s"])
+    return rows.assign(method=PREFIX + entry.label, status="ok", provenance=json.dumps(about))
+
+
+def _fetch(entry: Entry, cache: Path) -> pd.DataFrame:
+    path = cache / entry.release / f"{entry.name}.parquet"
+    if not path.exists():
+        logger.info("Downloading %s", entry.url)
+        try:
+            # Content delivery networks often refuse urllib's own name.
+            request = urllib.request.Request(entry.url, headers={"User-Agent": "gistbench"})
+            with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as response:
+                content = response.read()
+            _checked(pd.read_parquet(io.BytesIO(content)))
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise OSError(
+                f"Could not download {entry.url} ({error}).\n"
+                "Check the network, or give --published a file or folder of TabArena's results."
+            ) from error
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(f".{os.getpid()}.part")
+        unfinished.write_bytes(content)
+        unfinished.replace(path)
+    try:
+        return _checked(pd.read_parquet(path)).assign(ta_name=entry.name, ta_suite=entry.release)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{path} is damaged ({error}). Delete it, and it will be downloaded again.") from error
+
+
+def _checked(table: pd.DataFrame) -> pd.DataFrame:
+    if missing := [name for name in _COLUMNS if name not in table]:
+        raise ValueError(f"the table lacks {', '.join(missing)}")
+    return table
+
+
+def _read_local(source: Path) -> pd.DataFrame:
+    if not source.exists():
+        raise FileNotFoundError(f"{source} does not exist. Give --published a file or folder, or nothing to download.")
+    readers = {".parquet": pd.read_parquet, ".csv": pd.read_csv}
+    needed = [*_COLUMNS, "ta_name", "ta_suite"]
+    tables = []
+    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
+        if path.suffix in readers:
+            try:
+                table = readers[path.suffix](path)
+            except (OSError, ValueError) as error:
+                raise ValueError(f"{path} is damaged ({error}). Fetch it again, or remove it.") from error
+            if set(needed) <= set(table.columns):
+                tables.append(
+                    table.filter([*needed, "imputed", "time_train_s", "time_infer_s"]).dropna(axis=1, how="all")
+                )
+    if not tables:
+        raise ValueError(
+            f"{source} holds no CSV or Parquet table with TabArena's columns ta_name, ta_suite and method_subtype.\n"
+            "To add any other table, give it to --results."
+        )
+    return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,137 @@
+"""Results as a table of splits by methods, and the part of it that a set of methods share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from analysis.tidy import DATASET, SPLIT, require_known
+from analysis.wording import counted, listed
+
+_ABOUT_DATASETS = ["problem_type", "n_rows", "n_features", "regime", "splits_official", "datasets_official"]
+_ABOUT_METHODS = ["arch", "arm", "beta", "train_seed", "stage", "recipe", "n_parameters", "digest", "provenance"]
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The datasets on which every one of some methods finished every split that was asked for."""
+
+    errors: pd.DataFrame  # (suite, dataset, fold) by method, with no gaps
+    datasets: pd.DataFrame  # what is known of those datasets
+    left_out: pd.Series  # (suite, dataset) -> why
+    failures: pd.DataFrame  # failed splits: (suite, dataset) by method, the datasets left out included
+    limited_by: list[str]  # methods that were run on fewer splits than others, and so hold them back
+
+    @cached_property
+    def means(self) -> pd.DataFrame:
+        return self.errors.groupby(level=DATASET).mean()
+
+    @property
+    def shortfall(self) -> str:
+        """How this falls short of the official benchmark, where the results say what that is."""
+        used = self.errors.groupby(level=DATASET).size()
+        official_splits = self.datasets["splits_official"].fillna(used).sum()
+        official_datasets = self.datasets.groupby(level="suite")["datasets_official"].max().sum()
+        gaps = []
+        if len(used) < official_datasets:
+            gaps.append(f"{len(used)} of the suite's {official_datasets:.0f} datasets")
+        if used.sum() < official_splits:
+            gaps.append(f"{used.sum()} of {'their' if gaps else 'the'} {official_splits:.0f} official splits")
+        return " and ".join(gaps)
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.shortfall or self.limited_by or len(self.left_out))
+
+    def omissions(self) -> list[str]:
+        """Sentences that name every dataset left out, and why."""
+        notes = [
+            f"Left out {', '.join(group.index.get_level_values('dataset'))}: {reason}."
+            for reason, group in self.left_out.groupby(self.left_out, sort=False)
+        ]
+        if self.limited_by:
+            notes.append(
+                f"Later splits of some methods are unused, since they were not run by {listed(self.limited_by)}."
+            )
+        return notes
+
+    def require_some(self) -> None:
+        if self.errors.empty:
+            (_, dataset), reason = next(iter(self.left_out.items()))
+            raise ValueError(
+                f"No dataset is complete for every method (on {dataset}, {reason}).\n"
+                "Finish the run, or choose methods with --model."
+            )
+
+    def only(self, keep: pd.Series) -> "Shared":
+        """The same methods on the datasets that `keep`, indexed like `datasets`, marks."""
+        datasets = self.datasets[keep]
+        errors = self.errors[self.errors.index.droplevel("fold").isin(datasets.index)]
+        return Shared(errors, datasets, self.left_out[:0], self.failures.loc[datasets.index], [])
+
+
+class Scores:
+    """Rows that `tidy.checked` has passed, arranged so that any set of methods is cheap to compare."""
+
+    def __init__(self, rows: pd.DataFrame) -> None:
+        self.rows = rows
+        self.methods = rows.groupby("method")[_ABOUT_METHODS].first()
+        self.datasets = rows.groupby(DATASET)[_ABOUT_DATASETS].first()
+        self.datasets["test_share"] = (rows["n_test"] / rows["n_rows"]).groupby([rows[key] for key in DATASET]).mean()
+
+        by_split = rows.set_index([*SPLIT, "method"])["metric_error"]
+        self._errors = by_split.unstack("method")
+        self._tried = pd.Series(True, by_split.index).unstack("method", fill_value=False)
+
+        # A table that does not say what was asked for shows it by the last split that the method reached on any
+        # dataset. So a table of split 0 alone joins a full one, while a hole still marks its dataset as unfinished.
+        stated = np.fmin(rows["splits_asked"], rows["splits_official"]).where(rows["splits_asked"].notna())
+        reached = rows.groupby(["suite", "method"])["fold"].transform("max") + 1
+        asked = rows.assign(stated=stated, reached=reached).groupby([*DATASET, "method"])[["stated", "reached"]].max()
+        self._stated = asked["stated"].unstack("method")
+        self._asked = asked["stated"].fillna(asked["reached"]).unstack("method")
+
+    def shared(self, methods: Sequence[str]) -> Shared:
+        methods = list(dict.fromkeys(methods))
+        require_known("method", methods, self.methods.index)
+        asked = self._asked[methods].dropna(how="all")
+        limit = asked.min(axis=1)
+        tried = self._tried[methods]
+        tried = tried[tried.any(axis=1)]
+        dataset_of_split = tried.index.droplevel("fold")
+        wanted = tried.index.get_level_values("fold") < limit.reindex(dataset_of_split).to_numpy()
+        errors = self._errors.loc[tried.index[wanted], methods]
+
+        def count(marks: pd.DataFrame | pd.Series) -> pd.DataFrame:
+            return marks.groupby(level=DATASET).sum().reindex(limit.index, fill_value=0)
+
+        finished, failed = count(errors.notna()), count(errors.isna() & tried[wanted])
+        is_stated = self._stated.loc[limit.index, methods].notna().any(axis=1)
+        needed = limit.where(is_stated, count(pd.Series(1, errors.index))).clip(lower=1).astype(int)
+        complete = finished.eq(needed, axis=0).all(axis=1)
+        kept, dropped = limit.index[complete], limit.index[~complete]
+
+        reasons = [_reason(finished.loc[key], failed.loc[key], needed[key]) for key in dropped]
+        trimmed = kept[kept.isin(dataset_of_split[~wanted])]
+        at_limit = asked.loc[trimmed].eq(limit[trimmed], axis=0).any()
+        return Shared(
+            errors=errors[errors.index.droplevel("fold").isin(kept)],
+            datasets=self.datasets.loc[kept],
+            left_out=pd.Series(reasons, dropped, dtype=object),
+            failures=failed,
+            limited_by=list(at_limit.index[at_limit]),
+        )
+
+
+def _reason(finished: pd.Series, failed: pd.Series, needed: int) -> str:
+    """Methods that fall short in the same way are named together."""
+    culprits: dict[str, list[str]] = {}
+    for method in finished.index[finished < needed]:
+        if failed[method]:
+            fault = f"failed {failed[method]} of {counted(needed, 'split')}"
+        else:
+            fault = f"finished {finished[method]} of {needed} splits" if finished[method] else "had no result"
+        culprits.setdefault(fault, []).append(method)
+    return "; ".join(f"{listed(methods)} {fault}" for fault, methods in culprits.items())

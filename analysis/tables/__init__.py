@@ -1,0 +1,1 @@
+"""The tables of a report, each built from a `Study`."""

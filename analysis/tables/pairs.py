@@ -1,0 +1,163 @@
+"""Tables of paired comparisons."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from analysis.effect import ERROR_FLOOR, log_ratios, wins_losses_ties
+from analysis.leaderboard import aggregates
+from analysis.study import Contest, Study, extent, titled
+from analysis.tables.rankings import ranked_table
+from analysis.tables.table import (
+    Column,
+    Table,
+    change_column,
+    intervals,
+    keyed,
+    numbers,
+    pair_column,
+    record_column,
+    text,
+)
+from analysis.wording import p_text
+
+
+def by_suite(study: Study) -> Iterator[tuple[str, list[Contest]]]:
+    return ((suite, list(group)) for suite, group in groupby(study.contests, lambda contest: contest.suite))
+
+
+def paired(study: Study) -> Iterator[Table]:
+    """The paper's Tables 2 and 4, with the intervals and tests that they lack."""
+    for where, contests in by_suite(study):
+        data = pd.DataFrame([_paired_row(contest) for contest in contests])
+        columns = [
+            pair_column(data),
+            record_column(data),
+            intervals("Win %", data, "win_rate", ".1f", scale=100),
+            change_column(data),
+            Column("p", [p_text(p) for p in data["p_value"]]),
+            numbers("Detect. %", 100 * data["detectable"], ".1f"),
+        ]
+        caption = (
+            "Each pair on its own complete datasets, with 95% intervals; a negative change favours the first named. "
+            "Detect. is the smallest fall in error that the test would find four times in five."
+        )
+        if len(study.contests) > 1:
+            caption += f" p is Holm-corrected across {len(study.contests)} pairs."
+        title = titled("Paired comparison", where) + (" (partial)" if data["partial"].any() else "")
+        yield Table(title, data, columns, caption, {(each.suite, each.name): each.shared for each in contests})
+
+
+def _paired_row(contest: Contest) -> dict[str, object]:
+    result = contest.result
+    return {
+        **contest.keys,
+        **{name: getattr(result, name) for name in ("n_datasets", "n_splits", "n_seeds", "wins", "losses", "ties")},
+        "win_rate": result.win_rate,
+        "win_rate_low": result.win_rate_interval[0],
+        "win_rate_high": result.win_rate_interval[1],
+        "change": result.change,
+        "change_low": result.change_interval[0],
+        "change_high": result.change_interval[1],
+        "p_value": result.p_value,
+        "detectable": result.detectable,
+        "failed_splits_a": result.failed_splits[0],
+        "failed_splits_b": result.failed_splits[1],
+        "partial": contest.shared.partial,
+        "outcome": result.outcome,
+        "verdict": result.verdict,
+    }
+
+
+def shared_wins(study: Study) -> Iterator[Table]:
+    """The paper's Table 5."""
+    for ranking in study.rankings:
+        rows = []
+        for contest in study.contests_in(ranking):
+            record = wins_losses_ties(ranking.shared, contest.pair.a.methods, contest.pair.b.methods)
+            rows.append((contest.pair.a.name, contest.pair.b.name, *record))
+        if not rows:
+            continue
+        data = pd.DataFrame(rows, columns=["a", "b", "wins", "losses", "ties"])
+        n_datasets = len(ranking.shared.datasets)
+        data = data.assign(win_rate=data["wins"] / n_datasets, loss_rate=data["losses"] / n_datasets)
+        columns = [
+            pair_column(data),
+            record_column(data),
+            numbers("First wins %", 100 * data["win_rate"], ".1f"),
+            numbers("Second wins %", 100 * data["loss_rate"], ".1f"),
+        ]
+        caption = (
+            "On the leaderboard's datasets, so that pairs can be set side by side. Ties stay in both denominators."
+        )
+        yield ranked_table("Wins on shared datasets", ranking, data, columns, caption)
+
+
+def budgets(study: Study) -> Iterator[Table]:
+    """The paper's Tables 3 and 10: a control, then a row for each entropy budget."""
+    sweeps: dict[tuple[object, ...], list[Contest]] = {}
+    for contest in study.contests:
+        a = contest.pair.a
+        if contest.pair.b.beta is not None:
+            control = (a.arm or a.name, a.arch, a.stage, a.recipe, a.beta)
+            sweeps.setdefault((contest.suite, control), []).append(contest)
+    for contests in sweeps.values():
+        suite = contests[0].suite
+        shared = study.suites[suite].shared([method for contest in contests for method in contest.pair.methods])
+        if shared.errors.empty:
+            continue
+        metrics = aggregates(shared)[["auc", "log_loss"]]
+        widest = max((contest.pair.a for contest in contests), key=lambda side: len(side.runs))
+        rows = [{"suite": suite, "method": widest.name, "beta": widest.beta, **metrics.loc[widest.methods].mean()}]
+        for contest in contests:
+            a, b = contest.pair.a, contest.pair.b
+            wins, losses, ties = wins_losses_ties(shared, a.methods, b.methods)
+            record = {"wins": wins, "losses": losses, "ties": ties, "win_rate": wins / len(shared.datasets)}
+            rows.append({"suite": suite, "method": b.name, "beta": b.beta, **metrics.loc[b.methods].mean(), **record})
+        data = pd.DataFrame(rows)
+        columns = [
+            text("Method", data["method"]),
+            numbers("Beta", data["beta"], "g"),
+            numbers("AUC", data["auc"], ".4f", "max"),
+            numbers("Log loss", data["log_loss"], ".4f", "min"),
+            record_column(data),
+            numbers("Win %", 100 * data["win_rate"], ".1f"),
+        ]
+        title = f"{titled('Entropy budget', suite)} ({extent(shared)})"
+        yield Table(
+            title,
+            data,
+            columns,
+            "Wins are against the first row; seeds are averaged.",
+            {(suite, f"budgets against {widest.name}"): shared},
+        )
+
+
+def differences_of(contest: Contest) -> pd.DataFrame:
+    """One row a dataset, from the greatest gain to the greatest loss."""
+    shared, a, b = contest.shared, contest.pair.a.methods, contest.pair.b.methods
+    data = shared.datasets[["problem_type"]].assign(
+        error_a=shared.means[a].mean(axis=1),
+        error_b=shared.means[b].mean(axis=1),
+        change=np.expm1(log_ratios(shared, a, b).mean(axis=0)),
+    )
+    return data.droplevel("suite").sort_values("change", kind="stable").reset_index()
+
+
+def differences(study: Study) -> Iterator[Table]:
+    for contest in study.contests:
+        data = differences_of(contest)
+        if data.empty:
+            continue
+        columns = [
+            text("Dataset", data["dataset"]),
+            text("Type", data["problem_type"]),
+            numbers(contest.pair.a.name, data["error_a"], ".4f"),
+            numbers(contest.pair.b.name, data["error_b"], ".4f"),
+            numbers("Error change %", 100 * data["change"], "+.1f"),
+        ]
+        caption = f"Mean 1 - AUC or log loss. In the change, an error below {ERROR_FLOOR:g} counts as {ERROR_FLOOR:g}."
+        title = titled(f"{contest.name} by dataset", contest.suite)
+        yield Table(title, keyed(contest.keys, data), columns, caption, contest.coverage)

@@ -1,0 +1,109 @@
+"""Tables of all methods, on the splits that all of them share."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from analysis.effect import win_rate_matrix, wins_losses_ties
+from analysis.elo import anchor_of
+from analysis.study import Ranking, Study, extent, titled
+from analysis.tables.table import Column, Table, intervals, keyed, numbers, text
+from analysis.tidy import DATASET, SPLIT
+from analysis.wording import seconds
+
+_COSTS = ["time_train_s", "time_infer_s", "calibration_error"]
+
+
+def ranked_table(title: str, ranking: Ranking, data: pd.DataFrame, columns: list[Column], caption: str) -> Table:
+    heading = f"{titled(title, ranking.scope)} ({extent(ranking.shared)})"
+    return Table(heading, keyed(ranking.keys, data), columns, caption, ranking.coverage)
+
+
+def leaderboards(study: Study) -> Iterator[Table]:
+    """The paper's Tables 1 and 6."""
+    for ranking in study.rankings:
+        data = ranking.board.reset_index().assign(partial=ranking.shared.partial)
+        data["win_rate"] = data["method"].map(_win_rates_over_controls(study, ranking)).astype(float)
+        kinds = ranking.shared.datasets["problem_type"].value_counts()
+        columns = [
+            text("Method", data["method"]),
+            numbers(f"AUC ({kinds.get('binary', 0)})", data["auc"], ".4f", "max"),
+            numbers(f"Log loss ({kinds.get('multiclass', 0)})", data["log_loss"], ".4f", "min"),
+            numbers("Improv. %", 100 * data["improvability"], ".2f", "min"),
+            numbers("Rank", data["rank"], ".2f", "min"),
+            intervals("Elo", data, "elo", ".0f"),
+        ]
+        caption = (
+            f"Lower improvability and rank are better. Elo sets {anchor_of(ranking.board.index) or 'the mean'} at 1000."
+        )
+        if data["win_rate"].notna().any():
+            columns.append(numbers("Win %", 100 * data["win_rate"], ".1f"))
+            caption += " Win % is against the paired control."
+        yield ranked_table("Leaderboard", ranking, data, columns, caption)
+
+
+def _win_rates_over_controls(study: Study, ranking: Ranking) -> dict[str, float]:
+    controls: dict[str, set[str]] = {}
+    for contest in study.contests_in(ranking):
+        a, b = contest.pair.a.methods, contest.pair.b.methods
+        for run, method in enumerate(b):
+            controls.setdefault(method, set()).update(a[run : run + 1] if len(a) == len(b) else a)
+    return {
+        method: wins_losses_ties(ranking.shared, list(control), [method])[0] / len(ranking.shared.datasets)
+        for method, control in controls.items()
+        if len(control) == 1
+    }
+
+
+def win_rates(study: Study) -> Iterator[Table]:
+    for ranking in study.rankings:
+        order = ranking.board.index
+        matrix = win_rate_matrix(ranking.shared).loc[order, order]
+        data = matrix.rename_axis(index="method", columns="rival").stack().dropna().rename("win_rate").reset_index()
+        columns = [text("Method", (f"{place}. {method}" for place, method in enumerate(order, 1)))]
+        columns += [numbers(str(place), 100 * matrix[rival], ".0f") for place, rival in enumerate(order, 1)]
+        caption = "Percentage of datasets on which the row's method beats the column's. Ties count for neither."
+        yield ranked_table("Win rates", ranking, data, columns, caption)
+
+
+def dataset_errors(study: Study) -> Iterator[Table]:
+    for ranking in study.rankings:
+        shared = ranking.shared
+        means = shared.means[ranking.board.index].droplevel("suite")
+        about = shared.datasets.droplevel("suite")[["problem_type"]]
+        about = about.assign(n_splits=shared.errors.groupby(level="dataset").size())
+        data = means.stack().rename("metric_error").reset_index().join(about, on="dataset")
+        is_best = means.eq(means.min(axis=1), axis=0).reset_index(drop=True)
+        columns = [text("Dataset", means.index), text("Type", about["problem_type"])]
+        for method in means.columns:
+            column = numbers(method, means[method], ".4f")
+            columns.append(Column(column.header, column.cells, best=frozenset(is_best.index[is_best[method]])))
+        caption = "Mean over splits of 1 - AUC (binary) or log loss (multiclass)."
+        yield ranked_table("Error by dataset", ranking, data, columns, caption)
+
+
+def costs_of(study: Study, ranking: Ranking) -> pd.DataFrame:
+    """Times are medians over datasets, since the largest would swamp a mean. A gap on any split leaves a blank."""
+    rows = study.suites[ranking.suite].rows.set_index(SPLIT)
+    rows = rows[rows.index.isin(ranking.shared.errors.index)]
+    by_dataset = rows.groupby(["method", *DATASET])[_COSTS].mean().groupby(level="method")
+    costs = by_dataset.median().assign(calibration_error=by_dataset["calibration_error"].mean())
+    return ranking.board[["improvability"]].join(costs.mask(rows[_COSTS].isna().groupby(rows["method"]).any()))
+
+
+def costs(study: Study) -> Iterator[Table]:
+    for ranking in study.rankings:
+        data = costs_of(study, ranking).reset_index()
+        if data[_COSTS].isna().all(axis=None):
+            continue
+        columns = [
+            text("Method", data["method"]),
+            numbers("Improv. %", 100 * data["improvability"], ".2f", "min"),
+            numbers("Calibration error", data["calibration_error"], ".4f", "min"),
+            Column("Fit (s)", [seconds(value) for value in data["time_train_s"]]),
+            Column("Predict (s)", [seconds(value) for value in data["time_infer_s"]]),
+        ]
+        caption = (
+            "Top-label expected calibration error. Seconds a split on the median dataset, on whichever machine ran it."
+        )
+        yield ranked_table("Calibration and time", ranking, data, columns, caption)

@@ -1,0 +1,87 @@
+"""Tables that need more runs than one pair: the noise between seeds, and where a gain comes from."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from analysis.effect import estimate_effect, log_errors
+from analysis.paired import as_change
+from analysis.pairing import Side, arm_sides
+from analysis.study import Contest, Study, extent, titled
+from analysis.tables.pairs import by_suite
+from analysis.tables.table import Table, change_column, keyed, numbers, text
+
+
+def seed_noise(study: Study) -> Iterator[Table]:
+    for where, contests in by_suite(study):
+        rows = {}
+        for contest in contests:
+            for side in (contest.pair.a, contest.pair.b):
+                if len(side.runs) > 1 and len(contest.shared.datasets):
+                    levels = log_errors(contest.shared, side.methods).mean(axis=1)
+                    # The root mean square of the gaps between all pairs of runs is sqrt(2) standard deviations.
+                    gaps = np.expm1([np.sqrt(2) * levels.std(ddof=1), np.ptp(levels)])
+                    rows[side.name] = (contest.suite, side.name, len(levels), len(contest.shared.datasets), *gaps)
+        if not rows:
+            continue
+        data = pd.DataFrame(
+            rows.values(), columns=["suite", "runs", "n_seeds", "n_datasets", "typical_gap", "largest_gap"]
+        )
+        columns = [
+            text("Runs", data["runs"]),
+            numbers("Seeds", data["n_seeds"], ".0f"),
+            numbers("Datasets", data["n_datasets"], ".0f"),
+            numbers("Typical gap %", 100 * data["typical_gap"], ".1f"),
+            numbers("Largest gap %", 100 * data["largest_gap"], ".1f"),
+        ]
+        caption = "How far the errors of two runs differ when only the training seed does."
+        yield Table(
+            titled("Noise floor", where), data, columns, caption, {(where, each.name): each.shared for each in contests}
+        )
+
+
+def attribution(study: Study) -> Iterator[Table]:
+    """The `channel` arm has GIST's prior and Hard's labels, so it splits the gain in two."""
+    for contest in study.contests:
+        arms = _three_arms(study, contest)
+        if arms is None:
+            continue
+        hard, channel, gist = arms
+        shared = study.suites[contest.suite].shared([method for side in arms for method in side.methods])
+        if shared.errors.empty:
+            continue
+        steps = {"prior": (hard, channel), "targets": (channel, gist), "both": (hard, gist)}
+        data = pd.DataFrame(
+            [
+                (part, a.name, b.name, len(a.runs), *as_change(estimate_effect(shared, a.methods, b.methods)))
+                for part, (a, b) in steps.items()
+            ],
+            columns=["part", "a", "b", "n_seeds", "change", "change_low", "change_high"],
+        )
+        columns = [text("Due to", data["part"]), text("From", data["a"]), text("To", data["b"]), change_column(data)]
+        caption = "The two parts multiply to the whole. The 95% intervals are not corrected for multiple comparisons."
+        if len(hard.runs) == 1:
+            caption += " With one training seed, they speak of these checkpoints only."
+        title = f"{titled('Prior or targets', contest.suite)} ({extent(shared)})"
+        yield Table(
+            title,
+            keyed({"suite": contest.suite}, data),
+            columns,
+            caption,
+            {(contest.suite, f"{channel.name} and its pair"): shared},
+        )
+
+
+def _three_arms(study: Study, contest: Contest) -> tuple[Side, Side, Side] | None:
+    """Hard, channel and GIST of one recipe, at the seeds that all three have."""
+    sides = {side.arm: side for side in (contest.pair.a, contest.pair.b)}
+    if set(sides) != {"hard", "gist"}:
+        return None
+    hard, gist = sides["hard"], sides["gist"]
+    for channel in arm_sides(study.suites[contest.suite].methods, "channel"):
+        conditions = {(side.arch, side.stage, side.recipe) for side in (hard, channel, gist)}
+        seeds = [seed for seed in channel.runs if seed in hard.runs and seed in gist.runs]
+        if len(conditions) == 1 and channel.beta == gist.beta and seeds:
+            return hard.at(seeds), channel.at(seeds), gist.at(seeds)
+    return None

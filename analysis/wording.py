@@ -1,0 +1,37 @@
+"""Numbers and lists as they appear in sentences and cells."""
+
+import math
+from collections.abc import Iterable
+
+BLANK = "-"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    """The first few names, and how many more there are."""
+    every = list(names)
+    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
+
+
+def number(value: float, spec: str) -> str:
+    return BLANK if math.isnan(value) else format(value, spec)
+
+
+def with_interval(value: float, low: float, high: float, spec: str) -> str:
+    return number(value, spec) + ("" if math.isnan(low) else f" [{low:{spec}}, {high:{spec}}]")
+
+
+def p_text(p: float) -> str:
+    return "<0.001" if p < 0.001 else number(p, ".3f")
+
+
+def seconds(value: float) -> str:
+    return number(value, ",.0f" if value >= 100 else ".1f" if value >= 10 else ".2f" if value >= 0.1 else ".3f")
+
+
+def printable(text: str) -> str:
+    """Line breaks and terminal escapes in a name would otherwise act on the page that shows it."""
+    return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)
