@@ -20,8 +20,9 @@ from gistbench.estimator.state import from_state, to_state
 from gistbench.models.card import DEFAULT_MODEL, locate_checkpoint
 from gistbench.models.checkpoint import load_checkpoint
 
-# For networks that take any width: attention within a row grows with the square of it.
+# Even for networks that take more: attention within a row grows with the square of the width.
 MAX_FEATURES = 500
+PROGRESS_FORMAT = "{l_bar}{bar}| [{elapsed}<{remaining}]"
 
 
 class GistClassifier(ClassifierMixin, BaseEstimator):
@@ -37,7 +38,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
     n_estimators : int, default=8
         Members of the ensemble. Each sees the table under its own normalisation, column order and class order. The
         time to predict grows in proportion.
-    max_context : int, default=2048
+    max_context : int, default=1024
         The most training rows that one member reads. On a longer table each member reads a different subsample, in
         which every class has at least one row.
     class_weight : "balanced", dict or None, default=None
@@ -73,7 +74,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         model: str | Path = DEFAULT_MODEL,
         *,
         n_estimators: int = 8,
-        max_context: int = 2048,
+        max_context: int = 1024,
         class_weight: str | dict[Any, float] | None = None,
         device: str | torch.device = "auto",
         random_state: int | np.random.RandomState | None = 0,
@@ -112,7 +113,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
             self._class_weights(classes, labels),
             n_members=self.n_estimators,
             max_context=self.max_context,
-            max_features=network.max_features or MAX_FEATURES,
+            max_features=min(network.max_features or MAX_FEATURES, MAX_FEATURES),
             rng=self._generator(),
         )
         validate_data(self, table.header(), skip_check_array=True)
@@ -136,15 +137,11 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         table = Table(X)
         self._check_columns(table)
         probabilities = np.empty((table.n_rows, len(self.classes_)), dtype=np.float32)
-        # Room for rounding, since the members advance the bar by fractions of a row.
-        total = table.n_rows + 1e-3
-        with tqdm(total=total, unit="row", unit_scale=True, desc="Predicting", disable=not self.verbose) as bar:
-            start = 0
-            for block in table.blocks():
-                probabilities[start : start + len(block)] = self._ensemble.probabilities(
-                    self._engine, block, bar.update
-                )
-                start += len(block)
+        total = table.n_rows * len(self._ensemble.members)
+        with tqdm(total=total, desc="Predicting", bar_format=PROGRESS_FORMAT, disable=not self.verbose) as bar:
+            for start, block in zip(range(0, table.n_rows, table.block_rows), table.blocks(), strict=True):
+                answers = self._ensemble.probabilities(self._engine, block, bar.update)
+                probabilities[start : start + len(block)] = answers
         return probabilities
 
     def predict(self, X: Any) -> np.ndarray:

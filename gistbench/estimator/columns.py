@@ -15,26 +15,25 @@ import pandas as pd
 # Up to this many distinct texts are always levels: too few to tell numerals or identifiers from categories.
 FEW_LEVELS = 10
 NEARLY_ALL = 0.9
+COMMON_SHARE = 0.01
 MISSING_LEVEL = -1.0
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 @dataclass(frozen=True)
 class Column:
-    """`kind` is "number", "time", "duration", "category", or "presence": only whether a cell is filled counts."""
+    """`kind` is "number", "time", "duration", "category", or "text", whose rare values share one last level."""
 
     kind: str
     levels: list[str] = field(default_factory=list)
 
     def encode(self, series: pd.Series) -> np.ndarray:
-        """One float a row: NaN for a gap, except in a category, where gaps and unseen levels are -1."""
+        """One float a row: NaN for a gap, except among levels, where a gap is -1."""
         series = _plain(series)
         if _native_kind(series) == self.kind:
             return _native_numbers(series)
         codes, values = _distinct(series)
-        if self.kind == "presence":
-            return np.where(codes < 0, np.nan, 1.0)
-        if self.kind == "category":
+        if self.kind in ("category", "text"):
             return np.array([*map(self._level_code, values), MISSING_LEVEL])[codes]
         numbers = np.array([*map(READERS[self.kind], values), np.nan])
         if len(unread := np.flatnonzero(np.isnan(numbers[:-1]))):
@@ -54,16 +53,17 @@ class Column:
     def _level_code(self, value: Any) -> float:
         # By text first, which keeps "01" and "1" apart; then by number, since a CSV reader turns "01" into 1.
         code = self._codes.get(_text(value))
-        return self._codes.get(_number(value), MISSING_LEVEL) if code is None else code
+        unseen = len(self.levels) if self.kind == "text" else MISSING_LEVEL
+        return self._codes.get(_number(value), unseen) if code is None else code
 
 
 def infer_column(series: pd.Series) -> Column:
     series = _plain(series)
-    codes, values = (np.empty(0), []) if _native_kind(series) else _distinct(series)
     if (kind := _native_kind(series)) and series.notna().any():
         return Column(kind)
+    codes, values = _distinct(series)
     if not values:
-        return Column("presence")
+        return Column("text")
     if isinstance(series.dtype, pd.CategoricalDtype):
         if series.dtype.ordered:
             seen = set(map(_text, values))
@@ -71,21 +71,21 @@ def infer_column(series: pd.Series) -> Column:
     elif kind := _kind_of_values(values):
         return Column(kind)
     counts = np.bincount(codes[codes >= 0])
-    if len(values) > FEW_LEVELS and np.sum(counts == 1) >= NEARLY_ALL * counts.sum():
+    if len(values) > FEW_LEVELS and np.mean(counts == 1) >= NEARLY_ALL:
         warnings.warn(
-            f"Column {series.name!r} looks like identifiers or free text, as its values hardly repeat; only whether "
-            "it is filled is used. Encode it as numbers if it holds more.",
+            f"Column {series.name!r} looks like identifiers or free text, so only its gaps and its common values are "
+            "used. Encode it as numbers if it holds more.",
             stacklevel=2,
         )
-        return Column("presence")
-    return Column("category", sorted(set(map(_text, values)), key=_numerals_first))
+        common = np.flatnonzero(counts > max(2, COMMON_SHARE * len(series)))
+        return Column("text", _sorted_levels([values[index] for index in common]))
+    return Column("category", _sorted_levels(values))
 
 
 def _kind_of_values(values: list[Any]) -> str | None:
     if all(isinstance(value, dt.timedelta | np.timedelta64 | dt.time) for value in values):
         return "duration"
-    n_dates = sum(isinstance(value, pd.Period) or bool(ISO_DATE.match(str(value))) for value in values)
-    if n_dates >= NEARLY_ALL * len(values) and any(not math.isnan(_time(value)) for value in values[:FEW_LEVELS]):
+    if sum(not math.isnan(_time(value)) for value in values) >= NEARLY_ALL * len(values):
         return "time"
     n_numbers = sum(not math.isnan(_number(value)) for value in values)
     if n_numbers == len(values) and not any(isinstance(value, str | bytes) for value in values):
@@ -141,9 +141,10 @@ def _text(value: Any) -> str:
     return str(value).strip()
 
 
-def _numerals_first(level: str) -> tuple[float, str]:
-    number = _number(level)
-    return (math.inf if math.isnan(number) else number, level)
+def _sorted_levels(values: list[Any]) -> list[str]:
+    """Numerals in order of size, then the other texts in order of spelling."""
+    numbers = {_text(value): _number(value) for value in values}
+    return sorted(numbers, key=lambda level: (math.inf if math.isnan(numbers[level]) else numbers[level], level))
 
 
 def _number(value: Any) -> float:
@@ -160,10 +161,10 @@ def _time(value: Any) -> float:
     """Seconds since 1970; a time without a zone is taken as UTC."""
     if isinstance(value, pd.Period):
         value = value.start_time
-    if not isinstance(value, str | dt.date | np.datetime64):
+    if not ISO_DATE.match(text := _text(value)):  # Any other spelling would be a guess between day and month.
         return math.nan
     try:
-        return pd.Timestamp(str(value) if isinstance(value, str) else value).timestamp()
+        return pd.Timestamp(text).timestamp()
     except ValueError:
         return math.nan
 

@@ -56,8 +56,8 @@ class Ensemble:
         members = plan_members(np.searchsorted(pool, contexts), n_views, n_features, len(counts), rng)
         return cls(preprocessor, features, labels[pool], members, TEMPERATURE, class_weights * counts / quotas)
 
-    def probabilities(self, engine: Engine, frame: pd.DataFrame, advance: Callable[[float], object]) -> np.ndarray:
-        """`advance` is told how many rows' worth of work each member has done."""
+    def probabilities(self, engine: Engine, frame: pd.DataFrame, advance: Callable[[int], object]) -> np.ndarray:
+        """`advance` is called with the number of rows as each member finishes."""
         views = self.preprocessor(frame)
         n_classes = len(self.class_factors)
         scores = np.zeros((len(frame), n_classes))
@@ -65,7 +65,7 @@ class Ensemble:
             queries = views[member.view][:, member.column_order]
             shifted = self._log_probabilities(engine, index, queries, range(n_classes))
             scores += np.roll(shifted, -member.class_shift, axis=1) / len(self.members)
-            advance(len(frame) / len(self.members))
+            advance(len(frame))
         with np.errstate(divide="ignore"):  # A class may have the weight zero.
             return softmax(scores / self.temperature + np.log(self.class_factors), axis=1)
 
