@@ -20,7 +20,7 @@ class Dataset:
     y: np.ndarray
     classes: tuple[str, ...]
     splits: tuple[Split, ...]
-    regime: str = "iid"
+    regime: str
 
     @property
     def problem_type(self) -> str:
@@ -33,7 +33,9 @@ class Dataset:
         return digest_of([columns, self.classes, array_checksum(self.y, "<i8")])
 
 
-def build_dataset(name: str, X: pd.DataFrame, labels: pd.Series, splits: Sequence[Split]) -> Dataset:
+def build_dataset(
+    name: str, X: pd.DataFrame, labels: pd.Series, splits: Sequence[Split], regime: str = "iid"
+) -> Dataset:
     if labels.isna().any():
         raise ValueError(f"{name} has {labels.isna().sum()} rows with no target.")
     y, classes = pd.factorize(labels.astype(str).to_numpy(dtype=object), sort=True)
@@ -46,7 +48,7 @@ def build_dataset(name: str, X: pd.DataFrame, labels: pd.Series, splits: Sequenc
         if np.bincount(rows).max() > 1:
             raise ValueError(f"Split {number} of {name} uses a row twice.")
     columns = {str(label): _standard_column(column) for label, column in X.reset_index(drop=True).items()}
-    return Dataset(name, pd.DataFrame(columns), y.astype(np.int64), tuple(classes), tuple(splits))
+    return Dataset(name, pd.DataFrame(columns), y.astype(np.int64), tuple(classes), tuple(splits), regime)
 
 
 def _standard_column(column: pd.Series) -> pd.Series:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+# Part of every result's key: raise it when the same probabilities would get another score.
+SCORING_VERSION = 1
 CALIBRATION_BINS = 15
 
 

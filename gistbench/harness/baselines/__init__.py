@@ -1,0 +1,1 @@
+"""Conventional methods, one file a library. Each takes the frames that `ColumnCleaner` makes."""

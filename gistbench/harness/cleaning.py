@@ -1,0 +1,125 @@
+"""The column handling that TabArena puts in front of every model, so that all methods start from the same table."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gistbench.harness.digests import array_checksum
+
+# Part of every result's key: raise it when the output changes for any table.
+CLEANING_VERSION = 1
+DATE_PARTS = ("seconds", "year", "month", "day", "dayofweek")
+
+
+@dataclass(frozen=True)
+class _Number:
+    source: Any
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        try:
+            values = pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"Column {self.source!r} held numbers in training, but now does not: {error}") from error
+        return np.where(np.isfinite(values), values, np.nan)
+
+
+@dataclass(frozen=True)
+class _Flag:
+    source: Any
+    true_value: Any
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        return column.isin([self.true_value]).to_numpy(np.float64)
+
+
+@dataclass(frozen=True)
+class _Category:
+    source: Any
+    levels: tuple
+
+    def encode(self, column: pd.Series) -> pd.Categorical:
+        codes = pd.Index(self.levels, dtype=object).get_indexer(column.astype(object))
+        return pd.Categorical.from_codes(codes, categories=np.arange(len(self.levels)))
+
+
+@dataclass(frozen=True)
+class _DatePart:
+    source: Any
+    part: str
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        dates = _as_dates(column)
+        if self.part == "seconds":
+            return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(np.float64)
+        return getattr(dates.dt, self.part).to_numpy(np.float64)
+
+
+_Feature = _Number | _Flag | _Category | _DatePart
+
+
+class ColumnCleaner(TransformerMixin, BaseEstimator):
+    """Any table in; float64 columns and categories with levels 0..k-1 out, with NaN for gaps.
+
+    Two-valued columns become 0/1, levels seen fewer than twice become NaN, dates become five numbers, constant and
+    duplicate columns go, and categories and dates move behind the numbers.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        table = _as_table(X)
+        features = [feature for name, column in table.items() for feature in _features_of(name, column)]
+        features.sort(key=lambda feature: (isinstance(feature, _DatePart), isinstance(feature, _Category)))
+        distinct: dict[tuple, _Feature] = {}
+        for feature in features:
+            values = feature.encode(table[feature.source])
+            pattern, seen = pd.factorize(values, use_na_sentinel=False)
+            if len(seen) > 1:
+                # Two categorical columns are duplicates even when their levels have other names.
+                is_category = isinstance(feature, _Category)
+                distinct.setdefault((is_category, array_checksum(pattern if is_category else values, "<f8")), feature)
+        if not distinct:
+            raise ValueError("No column can help to predict: each is constant, or has a new label in every row.")
+        self.features_ = list(distinct.values())
+        self.n_features_in_ = table.shape[1]
+        return self
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        table = _as_table(X)
+        if missing := [feature.source for feature in self.features_ if feature.source not in table]:
+            raise ValueError(f"Column {missing[0]!r} was there in training and is missing now.")
+        return pd.DataFrame({f"x{n}": each.encode(table[each.source]) for n, each in enumerate(self.features_)})
+
+
+def _as_table(X: Any) -> pd.DataFrame:
+    table = pd.DataFrame(X).infer_objects()
+    if table.columns.has_duplicates:
+        raise ValueError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}. Rename one.")
+    return table
+
+
+def _as_dates(column: pd.Series) -> pd.Series:
+    # Only ISO dates are recognised, since 01/02/2024 has two readings.
+    return pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
+
+
+def _holds_dates(column: pd.Series) -> bool:
+    return bool(column.dropna().astype(str).str.match(r"\d{4}-\d\d-\d\d").all())
+
+
+def _features_of(name: Any, column: pd.Series) -> list[_Feature]:
+    is_number = pd.api.types.is_numeric_dtype(column)
+    is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    seen = list(column.dropna().unique())
+    if seen and len(seen) + column.hasnans == 2:
+        return [_Flag(name, max(seen) if is_number else max(seen, key=str))]
+    if is_number:
+        return [_Number(name)]
+    if seen and not is_category and _holds_dates(column):
+        return [_DatePart(name, part) for part in DATE_PARTS]
+    counts = column.value_counts().to_dict()
+    levels = column.cat.categories if is_category else sorted(seen, key=str)
+    return [_Category(name, tuple(level for level in levels if counts[level] > 1))]

@@ -1,0 +1,66 @@
+"""Fetched datasets, in one Parquet layout whatever their source. `docs/benchmarking.md` describes the format."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gistbench.harness.cache import cache_folder
+from gistbench.harness.dataset import Dataset, build_dataset
+from gistbench.harness.digests import file_checksum
+from gistbench.harness.records import DamagedFileError, read_record, write_atomically, write_record
+from gistbench.harness.splits import Split
+
+FORMAT_VERSION = 1
+MANIFEST = "dataset.json"
+
+
+def store_folder(suite: str) -> Path:
+    return cache_folder() / "datasets" / suite
+
+
+def is_stored(suite: str, name: str) -> bool:
+    return (store_folder(suite) / name / MANIFEST).is_file()
+
+
+def store_dataset(suite: str, dataset: Dataset, source: str) -> None:
+    """Files are named by their content and the manifest comes last, so an earlier copy stays whole until then."""
+    folder = store_folder(suite) / dataset.name
+    levels = {name: list(column.cat.categories) for name, column in dataset.X.select_dtypes("category").items()}
+    splits = pd.concat(
+        pd.DataFrame({"fold": fold, "test": is_test, "row": rows})
+        for fold, split in enumerate(dataset.splits)
+        for is_test, rows in ((False, split.train), (True, split.test))
+    )
+    frames = {"features": dataset.X, "target": pd.DataFrame({"y": dataset.y}), "splits": splits}
+    files = {}
+    for part, frame in frames.items():
+        content = frame.to_parquet(index=False, compression="zstd")
+        checksum = hashlib.sha256(content).hexdigest()
+        files[part] = {"name": f"{part}-{checksum[:8]}.parquet", "sha256": checksum}
+        write_atomically(folder / files[part]["name"], content)
+    manifest = {"source": source, "regime": dataset.regime, "classes": dataset.classes, "levels": levels}
+    write_record(folder / MANIFEST, {**manifest, "files": files}, FORMAT_VERSION)
+
+
+def read_stored(suite: str, name: str) -> Dataset:
+    folder = store_folder(suite) / name
+    remedy = f"`gistbench fetch {suite}` replaces it."
+    manifest = read_record(folder / MANIFEST, FORMAT_VERSION, remedy)
+    frames = {}
+    for part, file in manifest["files"].items():
+        path = folder / file["name"]
+        if not path.is_file() or file_checksum(path) != file["sha256"]:
+            raise DamagedFileError(f"{path} is missing or damaged. {remedy}")
+        frames[part] = pd.read_parquet(path)
+    X = frames["features"]
+    # Parquet does not promise to keep the order of levels, nor the unused ones.
+    for column, levels in manifest["levels"].items():
+        X[column] = pd.Categorical(X[column].astype(object), categories=levels)
+    splits = [
+        Split(train=rows.loc[~rows["test"], "row"].to_numpy(), test=rows.loc[rows["test"], "row"].to_numpy())
+        for _, rows in frames["splits"].groupby("fold")
+    ]
+    labels = pd.Series(np.array(manifest["classes"], dtype=object)[frames["target"]["y"]])
+    return build_dataset(name, X, labels, splits, manifest["regime"])

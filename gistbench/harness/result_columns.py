@@ -1,0 +1,33 @@
+"""The columns of the tidy frame of results, and the kind of value in each."""
+
+REQUIRED = ("dataset", "fold", "method", "problem_type", "metric_error")
+COLUMNS: dict[str, type] = {
+    "dataset": str,
+    "fold": int,
+    "method": str,
+    "problem_type": str,
+    "metric_error": float,
+    "suite": str,
+    "status": str,
+    "failure": str,
+    "time_train_s": float,
+    "time_infer_s": float,
+    "arch": str,
+    "arm": str,
+    "beta": float,
+    "train_seed": int,
+    "stage": int,
+    "recipe": str,
+    "digest": str,
+    "created": str,
+    "splits_asked": int,
+    "splits_official": int,
+    "datasets_official": int,
+    "n_rows": int,
+    "n_features": int,
+    "n_classes": int,
+    "regime": str,
+    "calibration_error": float,
+    "n_parameters": int,
+    "provenance": str,
+}

@@ -1,0 +1,71 @@
+"""Download an OpenML task through the `openml` client, which left alone would wait for ever on a silent server."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from gistbench.harness.dataset import Dataset, build_dataset
+from gistbench.harness.splits import Split
+
+SILENCE_LIMIT_S = 30.0
+
+
+def download_task(name: str, task_id: int, n_splits: int) -> Dataset:
+    """The task's table and its first splits, numbered `repeat * n_folds + fold`. Raises `ConnectionError`."""
+    try:
+        import openml
+    except ImportError as error:
+        raise ConnectionError(f"Downloading {name} needs the openml package: pip install openml.") from error
+
+    try:
+        with _throwaway_cache(openml.config), _giving_up_on_silence():
+            task = openml.tasks.get_task(task_id)
+            X, labels, _, _ = task.get_dataset().get_data(target=task.target_name)
+            _, n_folds, _ = task.get_split_dimensions()
+            splits = [
+                Split(*task.get_train_test_split_indices(repeat=number // n_folds, fold=number % n_folds))
+                for number in range(n_splits)
+            ]
+    # The client lets through the exceptions of its HTTP, S3, XML, ARFF and Parquet libraries.
+    except Exception as error:
+        raise ConnectionError(f"Could not download {name} from OpenML ({_root_cause(error)}).") from error
+    return build_dataset(name, X, labels, splits)
+
+
+@contextmanager
+def _throwaway_cache(config: Any) -> Iterator[None]:
+    """A failed call makes the client delete what it has cached, so it must not get the user's own cache."""
+    logger = logging.getLogger("openml")
+    with (
+        tempfile.TemporaryDirectory(prefix="gistbench-") as folder,
+        patch.multiple(config, _root_cache_directory=Path(folder), connection_n_retries=2, retry_policy="human"),
+        # It also logs tracebacks of the errors that we report in one line.
+        patch.multiple(logger, handlers=[logging.NullHandler()], propagate=False),
+    ):
+        yield
+
+
+@contextmanager
+def _giving_up_on_silence() -> Iterator[None]:
+    """The client has no timeout setting, but both of its transports, requests and minio, pass through this method."""
+    from urllib3 import HTTPConnectionPool, Retry
+
+    urlopen = HTTPConnectionPool.urlopen
+
+    def urlopen_with_limit(*args: Any, **options: Any) -> Any:
+        return urlopen(*args, **{"retries": Retry(0), **options, "timeout": SILENCE_LIMIT_S})
+
+    with patch.object(HTTPConnectionPool, "urlopen", urlopen_with_limit):
+        yield
+
+
+def _root_cause(error: BaseException) -> str:
+    while (cause := error.__cause__ or error.__context__) is not None and not isinstance(error, TimeoutError):
+        error = cause
+    if isinstance(error, TimeoutError):
+        return f"no answer for {SILENCE_LIMIT_S:g} s"
+    return " ".join(str(error).split())[:120] or type(error).__name__
