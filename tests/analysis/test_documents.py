@@ -1,0 +1,118 @@
+"""Markdown, LaTeX, HTML and figures, read back by the programs that people open them with."""
+
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from analysis.figures import draw_figures, indistinguishable, rank_gap_needed
+from analysis.formats.html import to_html
+from analysis.formats.latex import to_latex
+from analysis.formats.text import to_markdown
+from analysis.report import build_report
+from analysis.study import Study
+
+NAMES = ["<b>", "a_b&c", "=1+1", r"$\frac{$ 100% #1", "[x|y] *z* ~^", "é-β--</td>"]
+
+
+@pytest.fixture(scope="module")
+def awkward(simulate):
+    methods = {name: {"shift": 0.05 * place} for place, name in enumerate(NAMES)}
+    methods["<b>"] |= {"arm": "hard", "provenance": '{"source": "<i>mine.py</i>"}'}
+    methods["a_b&c"] |= {"arm": "gist"}
+    results = simulate(methods, n_datasets=6, n_folds=2, suite="<u>_suite")
+    results["dataset"] = results["dataset"].replace({"table-00": "<b>$x^$_1"})
+    results.loc[results.index[-1], ["metric_error", "status", "failure"]] = np.nan, "failed", "<b>Error:\n日本 {"
+    return build_report(Study(results), full=True)
+
+
+def needs(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not installed")
+
+
+def test_names_stay_text_in_markdown(awkward):
+    parser = pytest.importorskip("markdown_it").MarkdownIt("commonmark").enable("table")
+    runs = [token.children for token in parser.parse(to_markdown(awkward)) if token.type == "inline"]
+    assert {part.type for run in runs for part in run} == {"text", "strong_open", "strong_close"}
+    assert set(NAMES) <= {"".join(part.content for part in run) for run in runs}
+
+
+def test_latex_compiles_and_names_stay_text(awkward, tmp_path):
+    (tmp_path / "report.tex").write_text(to_latex(awkward), encoding="utf-8")
+    command = [needs("pdflatex"), "-interaction=nonstopmode", "-halt-on-error", "report.tex"]
+    compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", check=False)
+    assert compiled.returncode == 0, compiled.stdout[-2000:]
+    assert "Overfull \\hbox" not in compiled.stdout
+    printed = subprocess.check_output([needs("pdftotext"), "report.pdf", "-"], cwd=tmp_path, encoding="utf-8")
+    assert all(name in printed for name in ["<b>", "b&c", "=1+1", r"$\frac{$ 100% #1", "[x|y] *z*", "--</td>"])
+
+
+@pytest.fixture
+def browser():
+    webdriver = pytest.importorskip("selenium.webdriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = needs("chromium")
+    for flag in (
+        "headless",
+        "disable-gpu",
+        "disable-quic",
+        "no-first-run",
+        "disable-background-networking",
+        "disable-component-update",
+        "disable-sync",
+    ):
+        options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(needs("chromedriver"))) as driver:
+        yield driver
+
+
+def test_the_page_stands_alone_and_fits_wide_and_narrow_screens(awkward, browser, tmp_path):
+    page = tmp_path / "report.html"
+    page.write_text(to_html(awkward), encoding="utf-8")
+    browser.get(page.as_uri())
+
+    def each(selector, expression):
+        return browser.execute_script(f"return [...document.querySelectorAll('{selector}')].map(e => {expression})")
+
+    assert each("b, i, u, script", "e.outerHTML") == []
+    assert all(each("[src], [href]", "/^(data:|#)/.test(e.getAttribute('src') ?? e.getAttribute('href'))"))
+    assert each("img", "e.naturalWidth > 0") == [True] * 3
+    assert each("h1 + .verdict p", "e.textContent")[0].startswith("a_b&c is worse than <b>")
+    assert len(each("table", "1")) == len(awkward.every_table)
+    cells = each("td", "e.textContent")
+    assert set(NAMES) <= set(cells)
+    assert any("source: <i>mine.py</i>" in cell for cell in cells)
+
+    for summary in browser.find_elements("tag name", "summary")[:2]:
+        summary.click()
+    assert each("details", "e.open").count(True) == 2
+    each("details", "e.open = true")
+    for width in (1280, 360):
+        metrics = {"width": width, "height": 740, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        assert each("html", "e.scrollWidth")[0] <= width
+        assert each(".verdict", "e.getBoundingClientRect().bottom + scrollY")[0] < 740
+
+
+def test_figures_are_saved_as_pdf_and_png(report, trio, tmp_path):
+    assert report(trio, "--figures", tmp_path / "figures")[0] == 0
+    assert [path.read_bytes()[:4] for path in (tmp_path / "figures").glob("*.pdf")] == [b"%PDF"] * 3
+    assert [imread(path).std() > 0.05 for path in (tmp_path / "figures").glob("*.png")] == [True] * 3
+
+
+def test_the_bars_are_each_dataset_s_change_in_error(frame):
+    study = Study(frame({"a": {"x": [0.2], "y": [0.2]}, "b": {"x": [0.3], "y": [0.1]}}), ("a", "b"))
+    (axes,) = draw_figures(study, {"differences"})[0].figure.axes
+    assert [label.get_text() for label in axes.get_yticklabels()][-2:] == ["y", "x"]
+    assert [bar.get_width() for bar in axes.patches] == pytest.approx([-50, 50])
+
+
+def test_the_critical_difference_matches_demsar_s_example():
+    # Section 3.2.2 of Demsar (2006): four classifiers on 14 datasets.
+    assert rank_gap_needed(4, 14) == pytest.approx(1.25, abs=0.005)
+    assert indistinguishable(np.array([1.0, 1.5, 1.9, 2.6, 5.0]), 1.0) == [(0, 2), (2, 3)]

@@ -1,0 +1,83 @@
+"""The intervals against Monte Carlo. Bounds allow three standard errors of the simulation."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from analysis.effect import estimate_effect
+from analysis.inference import estimate_mean, holm
+from analysis.scores import Shared
+
+TRIALS = 1000
+EFFECT = -0.03
+
+
+def draw_ratios(n_seeds, seed_sd, n_datasets=24):
+    rng = np.random.default_rng(0)
+    seeds = rng.normal(0, seed_sd, (TRIALS, n_seeds, 1))
+    datasets = rng.normal(0, 0.03, (TRIALS, 1, n_datasets))
+    return seeds + datasets + rng.normal(0, 0.03, (TRIALS, n_seeds, n_datasets))
+
+
+def coverage(estimates, truth):
+    return np.mean([low <= truth <= high for low, high in (estimate.interval for estimate in estimates)])
+
+
+@pytest.mark.parametrize(
+    ("n_seeds", "seed_sd", "most"),
+    [(1, 0, 0.97), (2, 0.05, 0.99), (3, 0.015, 0.99), (3, 0.05, 0.975), (8, 0.015, 0.98)],
+)
+def test_intervals_cover_a_planted_effect(n_seeds, seed_sd, most):
+    assert 0.93 <= coverage(map(estimate_mean, draw_ratios(n_seeds, seed_sd) + EFFECT), EFFECT) <= most
+
+
+def test_seed_effects_raise_false_alarms_unless_their_variance_is_counted():
+    null = draw_ratios(n_seeds=3, seed_sd=0.015)
+    assert np.mean([estimate_mean(trial).p_value < 0.05 for trial in null]) <= 0.05
+    assert coverage(map(estimate_mean, null.mean(axis=1, keepdims=True)), 0) < 0.85
+
+
+@pytest.mark.parametrize(("n_seeds", "seed_sd"), [(1, 0), (5, 0.03)])
+def test_the_detectable_effect_is_found_about_four_times_in_five(n_seeds, seed_sd):
+    null = draw_ratios(n_seeds, seed_sd)
+    size = np.sqrt(np.mean([estimate_mean(trial).detectable ** 2 for trial in null]))
+    assert 1 - coverage(map(estimate_mean, null + size), 0) == pytest.approx(0.8, abs=0.05)
+
+
+def cross_validate(signal, trials, n_rows=150, n_folds=3, n_repeats=3):
+    """Squared errors of two real learners, each regressing the target on a feature of its own. Trials, learners, splits."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(trials, 2, n_rows))
+    y = (x * np.reshape(signal, (2, 1))).sum(axis=1, keepdims=True) + rng.normal(size=(trials, 1, n_rows))
+    errors = []
+    for _ in range(n_repeats):
+        folds = rng.permutation(n_rows) % n_folds
+        for test in (folds == fold for fold in range(n_folds)):
+            slope = (x * y)[..., ~test].sum(axis=-1) / (x * x)[..., ~test].sum(axis=-1)
+            errors.append(((y - slope[..., None] * x)[..., test] ** 2).mean(axis=-1))
+    return np.stack(errors, axis=-1)
+
+
+@pytest.mark.parametrize("signal", [(0.7, 0.7), (0.5, 0.9)], ids=["null", "planted"])
+def test_the_interval_on_one_dataset_allows_for_overlapping_folds(signal):
+    truth = np.log((1 + signal[0] ** 2) / (1 + signal[1] ** 2))
+    errors = cross_validate(signal, trials=400)
+    index = pd.MultiIndex.from_product([["file"], ["table"], range(9)], names=["suite", "dataset", "fold"])
+    about = pd.DataFrame({"test_share": [1 / 3]})
+    shared = (Shared(pd.DataFrame(trial.T, index, ["a", "b"]), about, None, None, []) for trial in errors)
+    assert 0.92 <= coverage((estimate_effect(each, ["a"], ["b"]) for each in shared), truth) <= 0.985
+    uncorrected = np.log(errors[:, 1:] / errors[:, :1])
+    assert coverage(map(estimate_mean, uncorrected), truth) < 0.8
+
+
+def test_holm_matches_a_case_worked_by_hand():
+    np.testing.assert_allclose(holm([0.04, np.nan, 0.01, 0.03, 0.6]), [0.09, np.nan, 0.04, 0.09, 0.6])
+
+
+@given(seed=st.integers(0, 2**16), n_seeds=st.integers(1, 4), n_units=st.integers(2, 9), shift=st.floats(-3, 3))
+def test_the_test_rejects_exactly_when_the_interval_leaves_out_zero(seed, n_seeds, n_units, shift):
+    estimate = estimate_mean(np.random.default_rng(seed).normal(shift, 1, (n_seeds, n_units)))
+    low, high = estimate.interval
+    assert (estimate.p_value < 0.05) == (high < 0 or low > 0)
