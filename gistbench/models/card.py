@@ -1,16 +1,22 @@
 """What a checkpoint says about itself, and where the shipped ones are. Reading either needs no torch."""
 
 import json
+import math
+import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from gistbench.models.released import RELEASES, released_checkpoint
+
 FORMAT_VERSION = 1
 METADATA_KEY = "gistbench"
 WEIGHTS_FOLDER = Path(__file__).parent / "weights"
 DEFAULT_MODEL = "gist-tabswift"
+# Stored beside the parameters, but never trained.
+FIXED_TENSORS = {"group_positions"}
 
 
 @dataclass(frozen=True)
@@ -41,8 +47,13 @@ def read_card(path: Path) -> ModelCard:
             raise ValueError(f"{path} has checkpoint format {version}, newer than this gistbench reads. Upgrade it.")
         return ModelCard(**stored)
     except SafetensorError as error:
+        if zipfile.is_zipfile(path):
+            raise ValueError(
+                f"{path} is not a safetensors checkpoint. If TabICL, TabSwift or TabPFN wrote it, convert it first: "
+                f"gistbench models import {path}"
+            ) from error
         raise ValueError(f"{path} is cut short or is not a safetensors checkpoint ({error}).") from error
-    except (KeyError, TypeError, json.JSONDecodeError) as error:
+    except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is a safetensors file, but not a gistbench checkpoint.") from error
 
 
@@ -50,11 +61,26 @@ def shipped_models() -> list[str]:
     return sorted(path.stem for path in WEIGHTS_FOLDER.glob("*.safetensors"))
 
 
+def model_names() -> list[str]:
+    """Every name that `locate_checkpoint` takes."""
+    return [*shipped_models(), *RELEASES]
+
+
 def locate_checkpoint(model: str | Path) -> Path:
-    """The file of a shipped model's name, or of a checkpoint's path."""
+    """The file of a model's name, or of a checkpoint's path. Only a released model's exact name can start a download."""
     if model in shipped_models():
         return WEIGHTS_FOLDER / f"{model}.safetensors"
+    if isinstance(model, str) and model in RELEASES:
+        return released_checkpoint(model)
     path = Path(model).expanduser()
     if not path.is_file():
-        raise ValueError(f"Unknown model {str(model)!r}. Give a checkpoint's path or one of: {', '.join(shipped_models())}.")
+        raise ValueError(
+            f"Unknown model {str(model)!r}. Give a checkpoint's path or one of: {', '.join(model_names())}."
+        )
     return path
+
+
+def count_parameters(path: Path) -> int:
+    with safe_open(path, framework="numpy") as file:
+        learned = set(file.keys()) - FIXED_TENSORS
+        return sum(math.prod(file.get_slice(name).get_shape()) for name in learned)

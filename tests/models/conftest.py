@@ -1,3 +1,9 @@
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+
 import pytest
 import torch
 
@@ -64,3 +70,14 @@ def draw_tables():
         return X, torch.stack(orders) % n_classes
 
     return draw
+
+
+@pytest.fixture(scope="session")
+def reference_tabswift():
+    spec = importlib.util.find_spec("tabarena")
+    if spec is None:
+        pytest.skip("tabarena is not installed")
+    # The folder is mounted as a package of its own, since importing tabarena needs all of AutoGluon.
+    package = sys.modules["vendored_tabswift"] = ModuleType("vendored_tabswift")
+    package.__path__ = [str(Path(spec.origin).parent / "models" / "tabswift" / "_vendor")]
+    return importlib.import_module("vendored_tabswift.model.tabswift").TabSwift

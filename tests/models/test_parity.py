@@ -1,11 +1,5 @@
 """Our networks against the reference packages', at the paper's sizes, on shared random weights."""
 
-import importlib
-import importlib.util
-import sys
-from pathlib import Path
-from types import ModuleType
-
 import pytest
 import torch
 
@@ -18,14 +12,8 @@ def assert_same_logits(ours, theirs):
 
 
 @pytest.fixture(scope="module")
-def tabswift_pair(redraw):
-    spec = importlib.util.find_spec("tabarena")
-    if spec is None:
-        pytest.skip("tabarena is not installed")
-    # The folder is mounted as a package of its own, since importing tabarena needs all of AutoGluon.
-    package = sys.modules["vendored_tabswift"] = ModuleType("vendored_tabswift")
-    package.__path__ = [str(Path(spec.origin).parent / "models" / "tabswift" / "_vendor")]
-    reference = importlib.import_module("vendored_tabswift.model.tabswift").TabSwift(
+def tabswift_pair(reference_tabswift, redraw):
+    reference = reference_tabswift(
         embed_dim=192, row_num_cls=1, icl_num_blocks=24, icl_nhead=4, use_elementwise_gate=True
     )
     ours = build_network("tabswift", {})

@@ -1,0 +1,74 @@
+"""`gistbench models`: list the named models, describe one, or convert a reference package's checkpoint."""
+
+import argparse
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(action=_list)
+    actions = parser.add_subparsers(metavar="ACTION")
+    actions.add_parser("list", help="the models that have a name (the default)", allow_abbrev=False)
+    show = actions.add_parser("show", help="a model's sizes and provenance, as JSON", allow_abbrev=False)
+    show.add_argument("model", metavar="MODEL", help="a model's name or a checkpoint's path")
+    show.set_defaults(action=_show)
+    convert = actions.add_parser(
+        "import", help="convert a TabICLv2, TabSwift or TabPFN-2.5 checkpoint", allow_abbrev=False
+    )
+    convert.add_argument("file", type=Path, metavar="FILE", help="the checkpoint, as its own package wrote it")
+    convert.add_argument(
+        "--output", type=Path, metavar="FILE", help="where to write it (default: its name with .safetensors, here)"
+    )
+    convert.set_defaults(action=_import)
+
+
+def run(args: argparse.Namespace) -> int:
+    args.action(args)
+    return 0
+
+
+def _list(args: argparse.Namespace) -> None:
+    from gistbench.models.card import DEFAULT_MODEL, count_parameters, locate_checkpoint, read_card, shipped_models
+    from gistbench.models.released import RELEASES, cached_path
+
+    rows = [("name", "arch", "arm", "parameters", "weights")]
+    for name in shipped_models():
+        path = locate_checkpoint(name)
+        card, source = read_card(path), "shipped, the default" if name == DEFAULT_MODEL else "shipped"
+        rows.append((name, card.arch, card.arm or "-", f"{count_parameters(path):,}", source))
+    for name, release in RELEASES.items():
+        if (path := cached_path(name)).is_file():
+            rows.append((name, release.arch, "-", f"{count_parameters(path):,}", f"fetched from {release.repository}"))
+        else:
+            rows.append((name, release.arch, "-", "-", f"fetched on first use from {release.repository}"))
+    width = max(len(row[0]) for row in rows)
+    for name, arch, arm, size, source in rows:
+        print(f"{name:{width}}  {arch:8}  {arm:7}  {size:>10}  {source}")
+    logger.info("The shipped models are compact, far smaller than the paper's.")
+
+
+def _show(args: argparse.Namespace) -> None:
+    from gistbench.models.card import count_parameters, locate_checkpoint, read_card
+
+    path = locate_checkpoint(args.model)
+    card = asdict(read_card(path))
+    print(json.dumps({"path": str(path), "parameters": count_parameters(path), **card}, indent=2))
+
+
+def _import(args: argparse.Namespace) -> None:
+    from gistbench.models.checkpoint import save_checkpoint
+    from gistbench.models.conversion import convert
+
+    network, card = convert(args.file.expanduser())
+    output = (args.output or Path(f"{args.file.stem}.safetensors")).expanduser()
+    if output.exists():
+        raise ValueError(f"{output} already exists. Name a new file with --output.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    save_checkpoint(output, network, card)
+    if card.arch == "tabpfn":
+        logger.warning("The licence of TabPFN's weights also covers this copy, and forbids most uses.")
+    print(output)

@@ -1,0 +1,91 @@
+"""Attention, linear maps and layer norms for prediction on one CPU thread, in float32.
+
+Torch's own are made for wide layers: at the widths of these networks they spend most of their time between the
+arithmetic. Inside `fast_kernels()` the three are swapped for ours wherever that pays, and the networks need not know.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+# Below these, laying out the operands costs more than the kernels save.
+MIN_ROWS = 128
+MIN_QUERIES = 4
+# Longer runs of keys are copied side by side first: at a stride of 1 KiB they would evict each other from the cache.
+MAX_STRIDED_KEYS = 128
+
+
+@cache
+def _compiled() -> ModuleType:
+    from gistbench.models.kernels import compiled
+
+    return compiled
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    n_tables, n_heads, n_queries, width = queries.shape
+    if n_queries < MIN_QUERIES or n_tables * n_queries < MIN_ROWS:
+        return F.scaled_dot_product_attention(queries, keys, values)
+    if keys.shape[2] > MAX_STRIDED_KEYS:
+        keys, values = keys.contiguous(), values.contiguous()
+    shape = (n_tables, n_heads, -1, width)
+    out = queries.new_empty(n_tables, n_queries, n_heads, width).transpose(1, 2)
+    _compiled().attend(queries.numpy(), keys.expand(shape).numpy(), values.expand(shape).numpy(), out.numpy())
+    return out
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    n_out, n_in = weight.shape
+    if x.numel() < MIN_ROWS * n_in:
+        return F.linear(x, weight, bias)
+    lanes = _compiled().LANES
+    padding = -n_out % lanes
+    panels = F.pad(weight.detach(), (0, 0, 0, padding)).view(-1, lanes, n_in).mT.contiguous()
+    bias = x.new_zeros(n_out + padding) if bias is None else F.pad(bias.detach(), (0, padding))
+    rows = x.detach().contiguous().view(-1, n_in)
+    out = x.new_empty(len(rows), n_out + padding)
+    _compiled().linear(rows.numpy(), panels.numpy(), bias.view(-1, lanes).numpy(), out.numpy())
+    return out[:, :n_out].view(*x.shape[:-1], n_out)
+
+
+def _layer_norm(
+    x: Tensor, shape: tuple[int, ...], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    (width,) = shape
+    if x.numel() < MIN_ROWS * width or width % _compiled().LANES:
+        return F.layer_norm(x, shape, weight, bias, eps)
+    weight = x.new_ones(width) if weight is None else weight.detach()
+    bias = x.new_zeros(width) if bias is None else bias.detach()
+    rows = x.detach().contiguous().view(-1, width)
+    out = torch.empty_like(rows)
+    _compiled().layer_norm(rows.numpy(), weight[None].numpy(), bias[None].numpy(), eps, out.numpy())
+    return out.view(x.shape)
+
+
+REPLACEMENTS: dict[Callable, Callable] = {
+    F.scaled_dot_product_attention: _attend,
+    F.linear: _linear,
+    F.layer_norm: _layer_norm,
+}
+
+
+class Kernels(TorchFunctionMode):
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        return REPLACEMENTS.get(func, func)(*args, **(kwargs or {}))
+
+
+def suit(device: torch.device) -> bool:
+    """Their tile of sums needs AVX-512's 32 registers."""
+    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def fast_kernels(device: torch.device) -> AbstractContextManager:
+    """For use under `torch.inference_mode`. Where this thread may use several cores, torch's kernels stay."""
+    return Kernels() if suit(device) and torch.get_num_threads() == 1 else nullcontext()
