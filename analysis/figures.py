@@ -1,12 +1,7 @@
-"""The figures of a report. They use no pyplot, so they need no display and leave no global state."""
+"""The figures of a report."""
 
-import io
-import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -17,39 +12,13 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from scipy.stats import studentized_range
 
 from analysis.inference import ALPHA
+from analysis.plots import COLOURS, FAINT, INK, SOFT, STYLE, Plot, shortened
 from analysis.study import Contest, Ranking, Study, titled
 from analysis.tables.pairs import differences_of
 from analysis.tables.rankings import costs_of
-from analysis.wording import printable
 
-# Okabe and Ito's blue and vermilion stay apart for colour-blind readers.
-_GAIN, _LOSS, _INK, _SOFT, _FAINT = "#0072b2", "#d55e00", "#1f2328", "#6e7781", "#c9ced4"
+_GAIN, _LOSS = COLOURS[:2]
 _WIDTH, _ROW = 5.6, 0.2  # inches
-_STYLE: dict[Any, Any] = {
-    "font.size": 9,
-    "text.parse_math": False,  # a name may hold dollar signs
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": _FAINT,
-    "figure.constrained_layout.use": True,
-    "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
-    "svg.hashsalt": "gistbench",  # the same results give the same file
-}
-_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
-
-
-@dataclass(frozen=True)
-class Plot:
-    table: str  # the table that it belongs beside
-    title: str
-    caption: str
-    figure: Figure
-
-    def render(self, suffix: str) -> bytes:
-        buffer = io.BytesIO()
-        with matplotlib.rc_context(_STYLE):
-            self.figure.savefig(buffer, format=suffix, dpi=200, metadata=_UNDATED[suffix])
-        return buffer.getvalue()
 
 
 def draw_figures(study: Study, tables: set[str] | None = None) -> list[Plot]:
@@ -59,23 +28,8 @@ def draw_figures(study: Study, tables: set[str] | None = None) -> list[Plot]:
         "leaderboard": (plot for ranking in study.rankings for plot in _critical_difference(ranking)),
         "costs": (plot for ranking in study.rankings for plot in _error_against_time(study, ranking)),
     }
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         return [plot for table, plots in painters.items() if tables is None or table in tables for plot in plots]
-
-
-def save_figures(study: Study, folder: Path) -> list[Path]:
-    plots = draw_figures(study)
-    if not plots:
-        raise ValueError("There is no figure to draw: that takes two methods and two datasets, or results with times.")
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = []
-    for count, plot in enumerate(plots, 1):
-        # The count keeps apart titles that differ only in what a file name cannot hold.
-        stem = f"{count}-{re.sub(r'[^a-z0-9]+', '-', plot.title.lower())[:100].strip('-')}"
-        for suffix in ("pdf", "png"):
-            paths.append(folder / f"{stem}.{suffix}")
-            paths[-1].write_bytes(plot.render(suffix))
-    return paths
 
 
 def rank_gap_needed(n_methods: int, n_datasets: int) -> float:
@@ -101,28 +55,22 @@ def _rows(labels: list[str], extra: float = 0) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _label(name: str, most: int = 36) -> str:
-    """Cut from the middle: names of related runs differ at their ends."""
-    name = printable(name)
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
-
-
 def _differences(contest: Contest) -> Iterator[Plot]:
     data, result = differences_of(contest), contest.result
     if len(data) < 2:
         return
-    figure, axes = _rows(["Mean, 95% interval", "", *map(_label, data["dataset"])])
+    figure, axes = _rows(["Mean, 95% interval", "", *map(shortened, data["dataset"])])
     changes = 100 * data["change"].to_numpy()
     axes.barh(np.arange(len(data)) + 2, changes, height=0.65, color=np.where(changes < 0, _GAIN, _LOSS))
-    axes.plot(100 * np.array(result.change_interval), [0, 0], color=_INK, linewidth=1.5)
-    axes.plot(100 * result.change, 0, "D", color=_INK, markersize=5)
+    axes.plot(100 * np.array(result.change_interval), [0, 0], color=INK, linewidth=1.5)
+    axes.plot(100 * result.change, 0, "D", color=INK, markersize=5)
     axes.get_yticklabels()[0].set_fontweight("bold")
-    axes.axvline(0, color=_INK, linewidth=0.6)
-    axes.grid(axis="x", color=_FAINT, linewidth=0.4)
+    axes.axvline(0, color=INK, linewidth=0.6)
+    axes.grid(axis="x", color=FAINT, linewidth=0.4)
     axes.set_axisbelow(True)
     axes.xaxis.set_major_locator(MaxNLocator(6))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:+g}%" if value else "0"))
-    axes.set_xlabel(textwrap.fill(f"Change in error; left favours {_label(result.b)}", 50, break_on_hyphens=False))
+    axes.set_xlabel(textwrap.fill(f"Change in error; left favours {shortened(result.b)}", 50, break_on_hyphens=False))
     caption = f"The error of {result.b} relative to that of {result.a}."
     yield Plot("differences", titled(f"{contest.name} by dataset", contest.suite), caption, figure)
 
@@ -134,11 +82,11 @@ def _critical_difference(ranking: Ranking) -> Iterator[Plot]:
     gap = rank_gap_needed(len(ranks), n_datasets)
     groups = indistinguishable(ranks.to_numpy(), gap)
     headroom = 0.5 + 0.5 * len(groups)
-    figure, axes = _rows([f"{_label(method, 30)}  {rank:5.2f}" for method, rank in ranks.items()], headroom)
+    figure, axes = _rows([f"{shortened(method, 30)}  {rank:5.2f}" for method, rank in ranks.items()], headroom)
     left, top = 1 - 0.03 * len(ranks), -0.6 - headroom
     for row, rank in enumerate(ranks):
-        axes.plot([left, rank, rank], [row, row, top], color=_SOFT, linewidth=0.7)
-    axes.plot(ranks, range(len(ranks)), "o", color=_INK, markersize=3.5)
+        axes.plot([left, rank, rank], [row, row, top], color=SOFT, linewidth=0.7)
+    axes.plot(ranks, range(len(ranks)), "o", color=INK, markersize=3.5)
     for level, (first, last) in enumerate(groups, 1):
         span = ranks.iloc[[first, last]]
         axes.plot(span, [top + 0.5 * level] * 2, color=_GAIN, linewidth=3.5, solid_capstyle="round")
@@ -147,7 +95,7 @@ def _critical_difference(ranking: Ranking) -> Iterator[Plot]:
     axes.xaxis.tick_top()
     axes.xaxis.set_label_position("top")
     axes.spines[["top", "bottom"]].set_visible(False)
-    axes.axhline(top, color=_INK, linewidth=1.2)
+    axes.axhline(top, color=INK, linewidth=1.2)
     axes.set_xlabel(f"Mean rank (critical difference {gap:.2f})")
     caption = "A bar joins methods that Nemenyi's test cannot tell apart at 5%. The test ignores training seeds."
     yield Plot("leaderboard", titled("Critical difference", ranking.scope), caption, figure)
@@ -166,9 +114,9 @@ def _error_against_time(study: Study, ranking: Ranking) -> Iterator[Plot]:
     # Numbers and a key, since names beside the points collide wherever methods are alike.
     key = []
     for place, (method, point) in enumerate(points.iterrows(), 1):
-        disc = {"boxstyle": "circle,pad=0.2", "color": _GAIN if method in frontier.index else _SOFT}
+        disc = {"boxstyle": "circle,pad=0.2", "color": _GAIN if method in frontier.index else SOFT}
         axes.text(point["time"], point["gap"], str(place), color="white", size=7.5, ha="center", va="center", bbox=disc)
-        key += axes.plot(point["time"], point["gap"], linestyle="none", label=f"{place}  {_label(method)}")
+        key += axes.plot(point["time"], point["gap"], linestyle="none", label=f"{place}  {shortened(method)}")
     figure.legend(handles=key, loc="outside lower center", ncols=2, frameon=False, handlelength=0, fontsize=8)
     axes.set(xscale="log", xlabel="Seconds to fit and predict a split", ylabel="Improvability (%)")
     axes.set_xlim(points["time"].min() / 3.5, points["time"].max() * 3.5)

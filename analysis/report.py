@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from analysis.document import Document
 from analysis.scores import Shared
-from analysis.study import Contest, Study
+from analysis.study import Study
 from analysis.tables import breakdowns, pairs, rankings, records, training
 from analysis.tables.table import Table
 from analysis.wording import listed
@@ -36,16 +37,9 @@ _FULL = [name for name in TABLES if name != "splits"]
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Document):
     study: Study
-    verdicts: list[Contest]
-    tables: dict[str, list[Table]]
-    notes: list[str]
     is_full: bool
-
-    @property
-    def every_table(self) -> list[Table]:
-        return [table for parts in self.tables.values() for table in parts]
 
 
 def build_report(study: Study, names: Sequence[str] = (), full: bool = False) -> Report:

@@ -5,7 +5,7 @@ import math
 
 import pandas as pd
 
-from analysis.report import Report
+from analysis.document import Document
 from analysis.tables.table import Table
 
 JSON_FORMAT_VERSION = 1
@@ -13,8 +13,8 @@ JSON_FORMAT_VERSION = 1
 _FORMULA_LEADS = ("=", "+", "-", "@", "'")
 
 
-def to_csv(report: Report) -> str:
-    (parts,) = report.tables.values()
+def to_csv(document: Document) -> str:
+    (parts,) = document.tables.values()
     data = _stacked(parts)
     for name in data.columns:
         if not pd.api.types.is_numeric_dtype(data[name]):
@@ -22,14 +22,14 @@ def to_csv(report: Report) -> str:
     return data.rename(columns=_defused).to_csv(index=False, lineterminator="\n") if parts else ""
 
 
-def to_json(report: Report) -> str:
+def to_json(document: Document) -> str:
     tables = {
         name: [{key: _plain(value) for key, value in row.items()} for row in _stacked(parts).to_dict("records")]
-        for name, parts in report.tables.items()
+        for name, parts in document.tables.items()
     }
-    document = {"format_version": JSON_FORMAT_VERSION, "tables": tables, "notes": report.notes}
+    content = {"format_version": JSON_FORMAT_VERSION, "tables": tables, "notes": document.notes}
     # DataFrame.to_json rounds to 15 digits at most.
-    return json.dumps(document, indent=2, allow_nan=False, default=str) + "\n"
+    return json.dumps(content, indent=2, allow_nan=False, default=str) + "\n"
 
 
 def _stacked(parts: list[Table]) -> pd.DataFrame:

@@ -6,8 +6,9 @@ from pathlib import Path
 import jinja2
 
 from analysis.effect import ERROR_FLOOR
-from analysis.figures import Plot, draw_figures
+from analysis.figures import draw_figures
 from analysis.formats.text import verdict_heading
+from analysis.plots import Plot
 from analysis.report import Report
 
 # Heading -> its tables. Those marked True start folded in a full report.

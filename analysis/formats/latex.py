@@ -2,8 +2,8 @@
 
 import re
 
+from analysis.document import Document
 from analysis.formats.text import verdict_heading
-from analysis.report import Report
 from analysis.tables.table import Column, Table
 from analysis.wording import printable
 
@@ -35,13 +35,13 @@ _LINE_LETTERS = 105  # how many fit across the page in \small
 _LONGEST_UNWRAPPED = 45
 
 
-def to_latex(report: Report) -> str:
+def to_latex(document: Document) -> str:
     blocks = [_PREAMBLE]
     blocks += [
-        rf"\textbf{{{_escape(verdict_heading(each))}.}} {_escape(each.result.verdict)}" for each in report.verdicts
+        rf"\textbf{{{_escape(verdict_heading(each))}.}} {_escape(each.result.verdict)}" for each in document.verdicts
     ]
-    blocks += [_panel(table, panel) for table in report.every_table for panel in _panels(table.columns)]
-    blocks += [_escape(note) for note in report.notes]
+    blocks += [_panel(table, panel) for table in document.every_table for panel in _panels(table.columns)]
+    blocks += [_escape(note) for note in document.notes]
     return "\n\n".join([*blocks, r"\end{document}"]) + "\n"
 
 

@@ -5,7 +5,7 @@ import textwrap
 
 from tabulate import tabulate
 
-from analysis.report import Report
+from analysis.document import Document
 from analysis.study import Contest, titled
 from analysis.tables.table import Column, Table
 from analysis.wording import printable
@@ -19,14 +19,14 @@ def verdict_heading(contest: Contest) -> str:
     return printable(titled("Verdict", contest.suite))
 
 
-def to_text(report: Report) -> str:
+def to_text(document: Document) -> str:
     blocks = [
         f"{verdict_heading(contest)}: {contest.result.outcome.upper()}\n{_wrap(contest.result.verdict, '  ')}"
-        for contest in report.verdicts
+        for contest in document.verdicts
     ]
-    for table in report.every_table:
+    for table in document.every_table:
         blocks.append("\n".join(filter(None, [_wrap(table.title), _panels(table), _wrap(table.caption)])))
-    blocks.append("\n".join(_wrap(note, "- ") for note in report.notes))
+    blocks.append("\n".join(_wrap(note, "- ") for note in document.notes))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -73,13 +73,13 @@ def _tabulate(columns: list[Column], headers: list[str], cells: list[list[str]],
     return tabulate(rows, headers, style, colalign=alignments if rows else None, disable_numparse=True)
 
 
-def to_markdown(report: Report) -> str:
-    blocks = [f"**{_escape(verdict_heading(each))}.** {_escape(each.result.verdict)}" for each in report.verdicts]
-    for table in report.every_table:
+def to_markdown(document: Document) -> str:
+    blocks = [f"**{_escape(verdict_heading(each))}.** {_escape(each.result.verdict)}" for each in document.verdicts]
+    for table in document.every_table:
         cells = [[_markdown_cell(column, row) for row in range(len(column.cells))] for column in table.columns]
         grid = _tabulate(table.columns, [_escape(column.header) for column in table.columns], cells, "pipe")
         blocks += [f"### {_escape(table.title)}", grid, _escape(table.caption)]
-    blocks.append("\n".join(f"- {_escape(note)}" for note in report.notes))
+    blocks.append("\n".join(f"- {_escape(note)}" for note in document.notes))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

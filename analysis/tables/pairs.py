@@ -92,7 +92,7 @@ def shared_wins(study: Study) -> Iterator[Table]:
         caption = (
             "On the leaderboard's datasets, so that pairs can be set side by side. Ties stay in both denominators."
         )
-        yield ranked_table("Wins on shared datasets", ranking, data, columns, caption)
+        yield ranked_table("Shared-dataset wins", ranking, data, columns, caption)
 
 
 def budgets(study: Study) -> Iterator[Table]:

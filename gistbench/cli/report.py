@@ -1,12 +1,20 @@
 """`gistbench report`: tables, verdicts and figures from stored results."""
 
 import argparse
+import gzip
 import logging
-import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gistbench._imports import import_own
+from gistbench.cli.documents import (
+    FORMATS,
+    add_document_arguments,
+    chosen_output,
+    require_packages,
+    user_path,
+    write_document,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,15 +40,7 @@ TABLES = [
     "provenance",
     "splits",
 ]
-# Format -> the module of `analysis.formats` that writes it, and the file suffix that implies it.
-FORMATS = {
-    "text": ("text", ".txt"),
-    "markdown": ("text", ".md"),
-    "csv": ("data", ".csv"),
-    "json": ("data", ".json"),
-    "latex": ("latex", ".tex"),
-    "html": ("html", ".html"),
-}
+BUNDLED = Path(__file__).parents[1] / "bundled" / "tabarena.csv.gz"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--results",
         nargs="+",
         action="extend",
-        type=Path,
+        type=user_path,
         metavar="DIR_OR_FILE",
         help="result folders, CSV or Parquet files (default: ./results)",
     )
@@ -66,73 +66,69 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--published",
         nargs="?",
         const=True,
-        type=Path,
+        type=user_path,
         metavar="PATH",
         help="add TabArena's published results, downloaded once or read from a file or folder",
     )
-    add(
-        "--table",
-        nargs="+",
-        action="extend",
-        choices=TABLES,
-        metavar="NAME",
-        help=f"print only these tables: {', '.join(TABLES)}",
-    )
-    add("--format", choices=FORMATS, help="default: by the suffix of --output, else text")
-    add("--output", type=Path, metavar="FILE", help="write here instead of to standard output")
-    add("--figures", type=Path, metavar="DIR", help="also save the figures here, as PDF and PNG")
+    add("--bundled", action="store_true", help="read the shipped models' TabArena scores, in place of ./results")
+    add_document_arguments(parser, TABLES, list(FORMATS))
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        import_own("analysis")
-    except ImportError as hidden:
-        raise ValueError(str(hidden)) from hidden
+    style, tables = chosen_output(args, list(FORMATS))
+    if args.output and args.output.resolve() in [path.resolve() for path in args.results or []]:
+        raise ValueError(f"--output would replace {args.output}, which holds the results. Name another file.")
+    require_packages("analysis")
     from analysis.report import build_report
     from analysis.study import Study
 
-    style = args.format or _implied_format(args.output)
-    tables = list(dict.fromkeys(args.table or []))
     if style == "csv":
-        if len(tables) > 1:
-            raise ValueError("A CSV file holds one table. Give --table one name, or use --format json.")
         tables = tables or ["paired" if args.compare else "leaderboard"]
-
     study = Study(_load(args), tuple(args.compare) if args.compare else None, args.suite)
-    report = build_report(study, tables, full=style == "html")
-    document = getattr(import_own(f"analysis.formats.{FORMATS[style][0]}"), f"to_{style}")(report)
-    if style == "csv":
-        # The file has no place for them.
-        for note in report.notes:
-            logger.warning(note)
-    if args.output:
-        args.output.parent.mkdir(parents=True, exist_ok=True)
-        args.output.write_text(document, encoding="utf-8")
-        logger.info("Wrote %s", args.output)
-    else:
-        sys.stdout.write(document)
+    write_document(build_report(study, tables, full=style == "html"), style, args.output)
     if style == "text" and not tables and not study.contests:
         logger.info("For a verdict on two methods, add --compare A B.")
     if args.figures:
-        from analysis.figures import save_figures
+        from analysis.figures import draw_figures
+        from analysis.plots import save_plots
 
-        logger.info("Wrote %d figure files to %s", len(save_figures(study, args.figures)), args.figures)
+        if not (plots := draw_figures(study)):
+            raise ValueError("There is no figure to draw: that takes two methods, and two datasets or their times.")
+        logger.info("Wrote %d figure files to %s", len(save_plots(plots, args.figures)), args.figures)
     return 0
-
-
-def _implied_format(output: Path | None) -> str:
-    return next((name for name, (_, suffix) in FORMATS.items() if output and output.suffix.lower() == suffix), "text")
 
 
 def _load(args: argparse.Namespace) -> "pd.DataFrame":
     from analysis.published import PREFIX, with_published
     from gistbench.harness.cache import cache_folder
-    from gistbench.harness.results import load_results
 
     models = args.model or []
     published = [label for label in models if args.published and label.startswith(PREFIX)]
-    results = load_results(args.results or [Path("results")], models=[m for m in models if m not in published] or None)
+    ours = [label for label in models if label not in published] or None
+    results = _with_bundled(args.results or [], ours) if args.bundled else _own(args.results or [Path("results")], ours)
     if not args.published:
         return results
     source = None if args.published is True else args.published
     return with_published(results, cache_folder() / "published", source, published, args.suite)
+
+
+def _own(paths: list[Path], models: list[str] | None) -> "pd.DataFrame":
+    from gistbench.harness.results import load_results
+
+    try:
+        return load_results(paths, models=models)
+    except (ValueError, OSError) as error:
+        if any(path.is_file() or any(path.glob("scores/*/*")) for path in paths):
+            raise
+        raise ValueError(f"{error}\nOr see the shipped models' scores: gistbench report --bundled") from error
+
+
+def _with_bundled(paths: list[Path], models: list[str] | None) -> "pd.DataFrame":
+    from gistbench.harness.results import load_results
+
+    if not BUNDLED.is_file():
+        raise FileNotFoundError(f"This installation lacks {BUNDLED}. Install gistbench again, or leave out --bundled.")
+    with tempfile.TemporaryDirectory() as folder:
+        unpacked = Path(folder, BUNDLED.stem)
+        unpacked.write_bytes(gzip.decompress(BUNDLED.read_bytes()))
+        return load_results([unpacked, *paths], models=models)

@@ -47,7 +47,7 @@ def test_the_detectable_effect_is_found_about_four_times_in_five(n_seeds, seed_s
 
 
 def cross_validate(signal, trials, n_rows=150, n_folds=3, n_repeats=3):
-    """Squared errors of two real learners, each regressing the target on a feature of its own. Trials, learners, splits."""
+    """Squared errors (trials, learners, splits) of two learners, each regressing the target on its own feature."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(trials, 2, n_rows))
     y = (x * np.reshape(signal, (2, 1))).sum(axis=1, keepdims=True) + rng.normal(size=(trials, 1, n_rows))

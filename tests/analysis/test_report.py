@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import subprocess
@@ -221,6 +222,7 @@ def test_a_single_dataset_gets_its_times_beside_the_verdict(report, simulate):
         (["--model", "lightgbm", "--table", "paired"], "--compare A B"),
         (["--table", "paired", "costs", "--format", "csv"], "holds one table"),
         (["--table", "elo"], "invalid choice"),
+        (["--output", "report.pdf"], "use --figures"),
     ],
 )
 def test_a_mistake_gets_a_short_message(report, trio, flags, message):
@@ -228,6 +230,29 @@ def test_a_mistake_gets_a_short_message(report, trio, flags, message):
     assert (status, out) == (2, "")
     assert message in err
     assert len(err.splitlines()) <= 2
+
+
+def test_the_output_never_replaces_the_results(cli, trio, tmp_path):
+    trio.to_csv(path := tmp_path / "results.csv")
+    assert cli("report", "--results", path, "--output", path)[0] == 2
+    assert len(pd.read_csv(path)) == len(trio)
+
+
+def test_bundled_scores_stand_alone_or_join_a_user_s_own(cli, report, trio, tmp_path, monkeypatch):
+    shipped, own = trio[trio["arm"].notna()], trio[trio["arm"].isna()]
+    monkeypatch.setattr("gistbench.cli.report.BUNDLED", bundle := tmp_path / "tabarena.csv.gz")
+    assert "Install gistbench again" in cli("report", "--bundled")[2]
+    bundle.write_bytes(gzip.compress(report(shipped, "--table", "splits", "--format", "csv")[1].encode()))
+    assert cli("report", "--bundled", "--format", "json")[:2] == report(shipped, "--format", "json")[:2]
+    assert report(own, "--bundled", "--format", "json")[:2] == report(trio, "--format", "json")[:2]
+
+
+@pytest.mark.parametrize("folder", ["absent", "."])
+def test_an_empty_folder_offers_the_bundled_scores(cli, report, trio, tmp_path, folder):
+    status, _, err = cli("report", "--results", tmp_path / folder)
+    assert (status, len(err.splitlines())) == (2, 2)
+    assert "gistbench report --bundled" in err
+    assert "--bundled" not in report(trio, "--model", "unknown")[2]
 
 
 def test_a_text_report_loads_neither_torch_nor_matplotlib(trio, tmp_path):
