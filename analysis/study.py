@@ -14,7 +14,7 @@ from analysis.wording import counted, listed
 
 DEFAULT_ARMS = ("hard", "gist")
 # Just under the paper's smallest network, TabSwift, whose 8.20M is a rounded figure (D.1).
-_COMPACT_BELOW = 8e6
+COMPACT_BELOW = 8e6
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def extent(shared: Shared) -> str:
 
 
 def _compact_models(rows: pd.DataFrame) -> list[str]:
-    compact = rows[rows["arm"].notna() & (rows["n_parameters"] < _COMPACT_BELOW)]
+    compact = rows[rows["arm"].notna() & (rows["n_parameters"] < COMPACT_BELOW)]
     if compact.empty:
         return []
     sizes = dict.fromkeys(f"{size / 1e6:.2g}M" for size in compact["n_parameters"].agg(["min", "max"]))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from analysis.study import Study, titled
+from analysis.study import Contest, Ranking, Study, titled
 from analysis.tables.table import Table, keyed, numbers, text
 
 
@@ -17,7 +17,8 @@ def splits(study: Study) -> Iterator[Table]:
 
 
 def left_out(study: Study) -> Iterator[Table]:
-    views = [view for each in (*study.every_ranking, *study.contests) for view in each.coverage.items()]
+    comparisons: list[Ranking | Contest] = [*study.every_ranking, *study.contests]
+    views = [view for each in comparisons for view in each.coverage.items()]
     rows = [(*where, dataset, why) for where, shared in views for (_, dataset), why in shared.left_out.items()]
     if rows:
         data = pd.DataFrame(rows, columns=["suite", "comparison", "dataset", "reason"])

@@ -1,0 +1,95 @@
+"""Batch gradients under both supervision rules, and the distances between them."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from analysis.variance.activations import lean_logits
+from analysis.variance.measurement import Pair
+from analysis.variance.tasks import Episode
+from gistbench.models.network import Network
+from training.loss import table_losses
+
+
+class Gradients(NamedTuple):
+    """Flat vectors over the trainable parameters, with each component's coordinates together."""
+
+    hard: Tensor
+    gist: Tensor
+    # By component: an unbiased estimate of the trace of Cov(hard | Z), which conditional targets remove.
+    removable: Tensor
+
+
+def clipped(gradient: Tensor) -> Tensor:
+    return gradient * min(1.0, 1 / (gradient.norm().item() + 1e-6))
+
+
+def label_noise(p: Tensor, signs: Tensor) -> Tensor:
+    """Rows with mean zero and covariance Diag(p) - pp', the bracket of Eq. 11, given independent signs."""
+    scaled = p.sqrt() * signs
+    return scaled - p * scaled.sum(dim=-1, keepdim=True)
+
+
+class GradientMeter:
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self.network, self.device = network.to(device).eval(), device
+        groups: dict[str, list[Tensor]] = {name: [] for name in network.components}
+        for path, parameter in network.named_parameters():
+            if parameter.requires_grad:
+                groups[network.component_of(path)].append(parameter)
+        self.components = list(groups)
+        self.parameters = [parameter for group in groups.values() for parameter in group]
+        self._sizes = [sum(parameter.numel() for parameter in group) for group in groups.values()]
+
+    def squared_norms(self, vector: Tensor) -> Tensor:
+        """For each component."""
+        return torch.stack([part.square().sum() for part in vector.cpu().double().split(self._sizes)])
+
+    def _gradient(self, scalar: Tensor) -> Tensor:
+        parts = torch.autograd.grad(scalar, self.parameters, retain_graph=True, materialize_grads=True)
+        return torch.cat([part.flatten() for part in parts])
+
+    def of_table(self, episode: Episode, predict: bool) -> Gradients:
+        """Both losses read the same logits."""
+        arrays = (*episode.batch, episode.labels, episode.signs)
+        X, y_context, targets, n_classes, labels, signs = (torch.from_numpy(each).to(self.device) for each in arrays)
+        logits = lean_logits(self.network, X, y_context)
+        hard = self._gradient(table_losses(logits, labels, n_classes).sum())
+        removable = torch.zeros(len(self.components), dtype=torch.float64)
+        if not episode.is_conditional:
+            return Gradients(hard, hard, removable)
+        if predict:
+            # Hutchinson's estimate of the trace of Eq. 21. The exact one takes a backward pass a query and class.
+            noise = label_noise(targets, signs)
+            removable = self.squared_norms(self._gradient((logits * noise).sum() / logits.shape[1]))
+        return Gradients(hard, self._gradient(table_losses(logits, targets, n_classes).sum()), removable)
+
+    def of_batch(self, episodes: Sequence[Episode], predict: bool, on_table: Callable[[], object]) -> Gradients:
+        """Tables weigh equally. Each is a micro-batch of its own, since each has its own shape."""
+        hard, gist, removable = torch.zeros(()), torch.zeros(()), torch.zeros(())
+        for episode in episodes:
+            table = self.of_table(episode, predict)
+            hard, gist, removable = hard + table.hard, gist + table.gist, removable + table.removable
+            on_table()
+        n = len(episodes)
+        return Gradients(hard.cpu().double() / n, gist.cpu().double() / n, removable / n**2)
+
+    def of_pair(self, batches: Sequence[Sequence[Episode]], raw: bool, on_table: Callable[[], object]) -> Pair:
+        first, second = (self.of_batch(episodes, raw, on_table) for episodes in batches)
+        if not all(vector.isfinite().all() for vector in (*first, *second)):
+            raise FloatingPointError
+
+        def distances(a: Tensor, b: Tensor) -> list[float]:
+            return self.squared_norms(a - b).tolist()
+
+        is_conditional = [episode.is_conditional for episodes in batches for episode in episodes]
+        return Pair(
+            coverage=sum(is_conditional) / len(is_conditional),
+            hard=distances(clipped(first.hard), clipped(second.hard)),
+            gist=distances(clipped(first.gist), clipped(second.gist)),
+            raw_hard=distances(first.hard, second.hard) if raw else None,
+            raw_gist=distances(first.gist, second.gist) if raw else None,
+            predicted=(first.removable + second.removable).tolist() if raw else None,
+        )

@@ -1,0 +1,75 @@
+"""The tables that gradients are taken on: the calibrated prior, a pool of it, and independent shapes (D.4)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from analysis.variance.measurement import Population, context_rows
+from gistbench.models.card import ModelCard
+from prior.config import PriorConfig
+from prior.sampling import sample_task
+from prior.task import KINDS
+from training.batches import MAX_CLASSES, Batch, stack
+from training.recipe import Recipe
+
+# Pool -> the kinds of task in it. A task's kind is settled before any label is drawn.
+POOLS = {"tractable": ("terminal", "channel"), "full": KINDS, "channel": ("channel",)}
+TABLES_PER_BATCH = 16
+MIN_ROWS, MAX_ROWS = 64, 32_768
+_MAX_DRAWS = 1000
+_SHAPE_LAW = ("min_features", "max_features", "log_uniform_features", "binary_share")
+_STREAM = 39  # keeps these tables apart from those that a run with the same seed trained on
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One table under both supervision rules. Arrays are (1, queries, 10), like `batch.targets`."""
+
+    batch: Batch
+    labels: np.ndarray  # the sampled ones, one-hot
+    is_conditional: bool
+    signs: np.ndarray  # random, for the estimate of Eq. 11
+
+
+def population_for(card: ModelCard, pool: str, n_rows: int, n_queries: int | None, seed: int) -> Population:
+    """The prior and the shapes that the model was trained on; the paper's where its card does not say."""
+    if not MIN_ROWS <= n_rows <= MAX_ROWS:
+        raise ValueError(f"--rows must be from {MIN_ROWS} to {MAX_ROWS:,}; got {n_rows:,}.")
+    available = n_rows - context_rows(n_rows)
+    if n_queries is not None and n_queries > available:
+        raise ValueError(f"A table of {n_rows:,} rows has {available:,} queries. Lower --queries, or raise --rows.")
+    recipe = card.training.get("recipe", {})
+    prior = {**recipe.get("prior", {}), "beta": PriorConfig.beta if card.beta is None else card.beta}
+    shapes: dict[str, Any] = {name: recipe.get(name, getattr(Recipe, name)) for name in _SHAPE_LAW}
+    return Population(pool, n_rows, n_queries or available, seed, prior, **shapes)
+
+
+def _draw_shape(population: Population, rng: np.random.Generator) -> tuple[int, int]:
+    low, high = population.min_features, population.max_features
+    if population.log_uniform_features:
+        n_features = min(max(int(math.exp(rng.uniform(math.log(low), math.log(high + 1)))), low), high)
+    else:
+        n_features = round(rng.uniform(low, high))
+    return n_features, 2 if rng.random() < population.binary_share else int(rng.integers(2, MAX_CLASSES + 1))
+
+
+def draw_episode(population: Population, pair: int, slot: int) -> Episode:
+    """It depends on the arguments alone, so every checkpoint, and every number of queries, meets the same table."""
+    rng = np.random.default_rng([population.seed, _STREAM, pair, slot])
+    config, n_context = PriorConfig(arm="gist", **population.prior), context_rows(population.n_rows)
+    for _ in range(_MAX_DRAWS):
+        n_features, n_classes = _draw_shape(population, rng)
+        task = sample_task(config, int(rng.integers(2**63)), population.n_rows, n_context, n_features, n_classes)
+        if task.kind in POOLS[population.pool]:
+            break
+    else:
+        raise ValueError(
+            f"None of {_MAX_DRAWS:,} tasks of this prior is in the {population.pool} pool. Try --pool full."
+        )
+    # No query attends to another, so those that are not supervised can go.
+    batch, end = stack([task], n_features), n_context + population.n_queries
+    batch = batch._replace(X=batch.X[:, :end], targets=batch.targets[:, : population.n_queries])
+    labels = np.eye(MAX_CLASSES, dtype=np.float32)[task.y[None, n_context:end]]
+    return Episode(batch, labels, task.kind != "one_hot", rng.choice(np.array([-1, 1], np.float32), labels.shape))

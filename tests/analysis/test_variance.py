@@ -1,0 +1,198 @@
+"""`gistbench variance` as a user meets it."""
+
+import io
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from analysis.variance import measure, tables, tasks
+from analysis.variance.figure import draw_contributions
+from analysis.variance.findings import findings
+from analysis.variance.measurement import read_measurement, stored_files
+from gistbench.cli import variance
+from gistbench.models.architectures import build_network
+from gistbench.models.card import ModelCard
+from gistbench.models.checkpoint import save_checkpoint
+from training.recipe import Recipe, Stage
+from training.run_folder import RunFolder
+
+# Written by the first release, with --raw, from a tiny TabSwift. Never regenerate these.
+STORED = Path(__file__).parent / "fixtures" / "distances-format-1"
+SIZES = {"width": 8, "n_blocks": 1, "n_heads": 1, "n_registers": 1}
+RECIPE = Recipe("tabswift", SIZES, (Stage(4, 1, 1, 64, 64, 0.5, 0.5, 0.01, 0, 0),), max_features=3, binary_share=1)
+
+
+def write_checkpoint(run, arm, step, seed=0):
+    path = run / "checkpoints" / f"{step:07d}" / f"{arm}-tabswift.safetensors"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    card = ModelCard("tabswift", SIZES, arm, stage=1, step=step, training={"recipe": RECIPE.to_settings()})
+    save_checkpoint(path, build_network("tabswift", SIZES, seed + step), card)
+    return path
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(measure, "TABLES_PER_BATCH", 2)
+    with RunFolder(tmp_path / "run").claim(RECIPE):
+        for arm, step in [("hard", 0), ("hard", 4), ("gist", 0), ("gist", 4)]:
+            write_checkpoint(tmp_path / "run", arm, step)
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def table(cli):
+    def run(*words):
+        status, out, err = cli("variance", *words, "--format", "csv")
+        assert status == 0, err
+        return pd.read_csv(io.StringIO(out))
+
+    return run
+
+
+def test_the_help_lists_the_real_pools_and_tables():
+    assert list(tasks.POOLS) == variance.POOLS
+    assert list(tables.TABLES) == variance.TABLES
+
+
+def test_a_run_is_walked_and_then_redrawn_without_its_checkpoints(cli, run, tmp_path):
+    status, out, _ = cli("variance", run, "--rows", 64, "--pairs", 2)
+    assert status == 0
+    assert "gist-tabswift through training" in out
+    assert "hard-tabswift" not in out
+    assert "has 2 batch pairs; the paper has 32" in out
+    shutil.rmtree(run)
+    assert cli("variance", "variance", "--figures", "again")[:2] == (0, out)
+    (figure,) = (tmp_path / "variance").glob("*.png")
+    assert figure.read_bytes() == (tmp_path / "again" / figure.name).read_bytes()
+
+
+def test_by_default_32_pairs_of_16_tables_are_drawn_once_for_all_checkpoints(table, run, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(measure, "TABLES_PER_BATCH", tasks.TABLES_PER_BATCH)
+    monkeypatch.setattr(measure, "draw_episode", lambda *key: drawn.append(key) or key)
+    pair, shapes = read_measurement(stored_files(STORED)[0]).pairs[0], set()
+    monkeypatch.setattr(measure.GradientMeter, "of_pair", lambda _, two, *__: shapes.add(tuple(map(len, two))) or pair)
+    assert table(run)["n_pairs"].tolist() == [32]
+    assert len(drawn) == len({key[1:] for key in drawn}) == 1024
+    assert ({key[0].setting for key in drawn}, shapes) == ({("tractable", 1024, 205)}, {(16, 16)})
+
+
+def test_a_stopped_measurement_resumes_to_the_same_numbers(cli, table, run, monkeypatch):
+    flags = run, "--rows", 64, "--pairs", 3, "--step", "last"
+
+    def draw_until_the_third_pair(population, pair, slot):
+        if pair == 2:
+            raise KeyboardInterrupt
+        return tasks.draw_episode(population, pair, slot)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(measure, "draw_episode", draw_until_the_third_pair)
+        assert cli("variance", *flags)[0] == 130
+    assert "1 pairs to measure, 2 reused" in cli("variance", *flags)[2]
+    pd.testing.assert_frame_equal(table(*flags), table(*flags, "--results", "at-once"), check_exact=True)
+
+
+def test_raw_adds_to_the_stored_pairs_and_leaves_the_clipped_result_alone(cli, table, run):
+    flags = run, "--rows", 64, "--pairs", 2, "--step", 4
+    clipped = table(*flags)
+    assert "Measure the model or run with --raw" in cli("variance", "variance", "--raw")[2]
+    raw = table(*flags, "--raw")
+    assert raw.loc[0, "predicted"] > 0
+    assert raw.loc[0, "hard_variance"] != clipped.loc[0, "hard_variance"]
+    pd.testing.assert_frame_equal(table("variance"), clipped)
+
+
+def test_pools_hold_their_own_kinds_of_task_and_report_their_coverage(table, run, monkeypatch):
+    kinds, stack = [], tasks.stack
+    monkeypatch.setattr(tasks, "stack", lambda chosen, width: kinds.append(chosen[0].kind) or stack(chosen, width))
+    flags = "--rows", 64, "--pairs", 3, "--step", "last", "--queries", 5
+    found = table(run, "--pool", "channel", "full", "tractable", *flags).set_index("pool")
+    assert (set(kinds[:12]), set(kinds[24:])) == ({"channel"}, {"channel", "terminal"})
+    assert found["coverage"].tolist() == pytest.approx([1, 1 - kinds[12:24].count("one_hot") / 12, 1])
+    assert found.loc["full", "coverage"] < 1
+    assert set(found["n_queries"]) == {5}
+
+
+def test_models_of_one_label_are_never_mixed(cli, table, run, tmp_path):
+    flags = "--rows", 64, "--pairs", 1, "--pool", "full"
+    found = table(run, write_checkpoint(tmp_path / "other", "gist", 4, seed=1), *flags, "--step", 4)
+    assert found["model"].str.fullmatch(r"gist-tabswift@\w{8}").tolist() == [True, True]
+    assert found["reduction_low"].isna().all()
+    write_checkpoint(run, "gist", 4, seed=2)
+    status, _, err = cli("variance", run, *flags)
+    assert status == 2
+    assert "was measured on other weights" in err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["gist-tabswif"], "Unknown model"),
+        (["."], "neither a training run nor stored distances"),
+        (["run", "--step", "3"], "no checkpoint at step 3. It has: 0, 4"),
+        (["run", "--step", "final"], "neither a step's number nor 'last'"),
+        (["run", "--model", "gist"], "It has: gist-tabswift, hard-tabswift"),
+        (["run", "--rows", "1024", "1000000"], "--rows must be from 64 to 32,768"),
+        (["run", "--queries", "206"], "has 205 queries"),
+        (["run", "--pairs", "0"], "at least 1"),
+        (["run", "--output", "page.html"], "cannot write .html"),
+        (["run", "--results", "run/run.json"], "is a file"),
+        ([STORED, "--pool", "full"], "No distances are stored for --pool full. There are: tractable"),
+        ([STORED, "--step", "0", "--table", "trajectory"], "several checkpoints"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_before_any_work(cli, run, words, message):
+    status, out, err = cli("variance", *words)
+    assert (status, out, Path("variance").exists()) == (2, "", False)
+    assert message in err
+    assert len(err.splitlines()) <= 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("}]}", "", "is damaged"),
+        ('"hard": [', '"hard": [1, ', "is damaged"),
+        ('"gist": [', '"gist": [-', "is damaged"),
+        ('"n_rows": 128', '"n_rows": "many"', "is damaged"),
+        ('"format_version": 1', '"format_version": 2', "has format 2"),
+    ],
+)
+def test_a_damaged_or_newer_file_is_named(cli, tmp_path, old, new, message):
+    file = stored_files(shutil.copytree(STORED, tmp_path / "copy"))[1]
+    file.write_text(file.read_text().replace(old, new, 1))
+    status, out, err = cli("variance", file.parent)
+    assert (status, out) == (2, "")
+    assert f"{file} {message}" in err
+
+
+@pytest.mark.parametrize("prefix", ["", "raw_"])
+def test_format_1_opens_and_gives_eq_39_of_its_distances(table, prefix):
+    pairs = json.loads(stored_files(STORED)[1].read_text())["pairs"]
+    hard, gist = (np.sum([pair[prefix + rule] for pair in pairs], axis=0) for rule in ("hard", "gist"))
+    found = table(STORED, "--table", "components", *(["--raw"] if prefix else []))
+    assert set(found["step"]) == {310}
+    np.testing.assert_allclose(found["contribution"], np.append(hard - gist, sum(hard - gist)) / hard.sum())
+
+
+def test_the_figure_stacks_gains_up_and_losses_down():
+    stored = read_measurement(stored_files(STORED)[0])
+    pair = replace(stored.pairs[0], hard=[2, 2, 2, 2, 2], gist=[1, 3, 0, 4, 1.5])
+    (plot,) = draw_contributions(findings([replace(stored, pairs=[pair])], raw=False))
+    axes = plot.figure.axes[0]
+    bars = [(bar.get_y(), bar.get_height()) for bar in axes.patches]
+    np.testing.assert_allclose(bars, [(0, 10), (0, -10), (10, 20), (-10, -20), (30, 5)])
+    assert axes.lines[0].get_ydata() == pytest.approx([5])
+
+
+def test_redrawing_needs_no_torch():
+    script = "import sys; from gistbench.cli.main import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script, "variance", STORED], check=True, capture_output=True)
