@@ -67,7 +67,7 @@ def model_names() -> list[str]:
 
 
 def locate_checkpoint(model: str | Path) -> Path:
-    """The file of a model's name, or of a checkpoint's path. Only a released model's exact name can start a download."""
+    """The file of a model's name, or of a checkpoint's path. Only a released model's name can start a download."""
     if model in shipped_models():
         return WEIGHTS_FOLDER / f"{model}.safetensors"
     if isinstance(model, str) and model in RELEASES:

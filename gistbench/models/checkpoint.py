@@ -44,5 +44,5 @@ def load_checkpoint(path: Path) -> tuple[Network, ModelCard]:
     card = read_card(path)
     try:
         return restore_network(card, load_file(path)), card
-    except RuntimeError as error:
+    except (RuntimeError, TypeError) as error:
         raise ValueError(f"{path} is damaged: its weights do not fit the {card.arch} that it describes.") from error

@@ -197,7 +197,7 @@ def test_a_released_model_is_fetched_once_and_a_refusal_is_explained(hub, tabicl
     environment = {name: value for name, value in environment.items() if not name.startswith(("HF_", "HUGGING"))}
     environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path / "hub")}
     environment["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    code = "from gistbench.cli.main import main\nfor arch in 'icl', 'swift': main(['models', 'show', 'released-tab' + arch])"
+    code = f"from gistbench.cli.main import main\nfor name in {[*released.RELEASES]}: main(['models', 'show', name])"
     result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
     assert json.loads(result.stdout)["training"]["sha256"] == hashlib.sha256(hub.files[served]).hexdigest()
     assert "/LAMDA-Tabular/TabSwift/resolve/main/swift.ckpt" in hub.requests
