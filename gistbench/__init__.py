@@ -18,6 +18,7 @@ _HOMES = {
     "channel_posterior": "prior.channel",
     "load_results": "gistbench.harness.results",
     "make_model": "gistbench.harness.methods",
+    "read_table": "gistbench.harness.reading.table",
     "leaderboard": "analysis.leaderboard",
     "paired_comparison": "analysis.paired",
 }

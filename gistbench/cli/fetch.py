@@ -3,17 +3,20 @@
 import argparse
 from pathlib import Path
 
+from gistbench.cli.benchmark_arguments import add_datasets_argument
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("suite", metavar="SUITE", help="the suite to fetch, such as tabarena")
+    parser.add_argument("suite", metavar="SUITE", help="tabarena, talent, beyondarena or openml:ID")
     parser.add_argument(
         "--from", dest="folder", type=Path, metavar="DIR", help="copy the datasets from this folder, with no download"
     )
+    add_datasets_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from gistbench.harness.sources import fetch
     from gistbench.harness.suites.catalogue import find_suite
 
-    fetch(find_suite(args.suite), args.folder)
+    fetch(find_suite(args.suite), args.folder, args.datasets)
     return 0

@@ -2,56 +2,93 @@
 
 import argparse
 import logging
+import re
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gistbench.cli import benchmark_arguments as shared
+from gistbench.cli.arguments import count
+
+if TYPE_CHECKING:
+    from gistbench.harness.methods.method import Method
+    from gistbench.harness.plan import Plan
+    from gistbench.harness.pools import Pool
+    from gistbench.harness.sources import Source
+    from gistbench.harness.suites.suite import Suite
 
 logger = logging.getLogger(__name__)
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
-    return int(text)
-
-
-def _names(text: str) -> list[str]:
-    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
-        raise argparse.ArgumentTypeError("give at least one name")
-    return names
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N")
+    return int(match[1]), int(match[2])
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("suite", nargs="?", default="starter", metavar="SUITE", help="starter (the default) or tabarena")
-    add(
-        "--model",
-        action="append",
-        required=True,
-        metavar="NAME",
-        help="a shipped model such as gist-tabswift; catboost, lightgbm, xgboost or random-forest; a checkpoint; or a "
-        "training run's folder. LABEL=NAME renames it. Repeat for several",
-    )
+    suites = "starter (the default), tabarena, talent, beyondarena, openml:ID, or a CSV, Parquet or xlsx file"
+    add("suite", nargs="?", default="starter", metavar="SUITE", help=suites)
+    models = f"{shared.MODEL_HELP}. LABEL=NAME renames it. Repeat for several"
+    add("--model", action="append", required=True, metavar="NAME", help=models)
     add("--data", type=Path, metavar="DIR", help="read the suite from this folder, with no download")
-    add("--datasets", type=_names, action="extend", metavar="A,B", help="only these datasets")
-    add("--splits", type=_count, metavar="N", help="only the first N splits of each dataset")
+    shared.add_datasets_argument(parser)
+    add("--splits", type=count, metavar="N", help="only the first N splits of each dataset")
     add("--results", type=Path, default="results", metavar="DIR", help="where results are kept (default: results)")
-    add("--members", type=_count, metavar="N", help="ensemble size of the pretrained models")
-    add("--device", default="auto", metavar="D", help="for the pretrained models: auto (the default), cpu, cuda, ...")
+    shared.add_model_arguments(parser)
+
+    add = parser.add_argument_group("running").add_argument
+    add("--jobs", type=count, metavar="N", help="how many splits run at once (default: 1; with --ray, one a CPU)")
+    add("--ray", metavar="ADDRESS", help="run on this Ray cluster: HOST:PORT, or auto")
+    add("--shard", type=_shard, default=(1, 1), metavar="I/N", help="run the I-th of N shares of the work, from 1")
+    add("--timeout", type=shared.seconds, metavar="SECONDS", help="count a split as failed once it takes this long")
     add("--retry-failed", action="store_true", help="try again the splits that failed in an earlier run")
+    add("--rerun", action="append", default=[], metavar="LABEL", help="set this model's earlier results aside")
+    add("--dry-run", action="store_true", help="list what would run, and the most that tuning could cost")
+    add("--no-probabilities", action="store_true", help="keep the scores alone, to save disk")
+
+    table = parser.add_argument_group("your own file")
+    table.add_argument("--target", metavar="COL", help="the column to predict")
+    table.add_argument("--drop", action="append", default=[], metavar="COL", help="leave out a column; repeatable")
+    add = table.add_mutually_exclusive_group().add_argument
+    add("--group", metavar="COL", help="test on unseen values of this column, which is then no feature")
+    add("--time", metavar="COL", help="test on rows that are later, by this column, than all training rows")
+    shared.add_reading_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from gistbench.harness.methods import resolve_methods
+    from gistbench.harness.hardware import resolve_device
+    from gistbench.harness.methods.names import resolve_methods
+    from gistbench.harness.plan import Scope, plan_run, with_reruns
     from gistbench.harness.result_store import ResultStore
-    from gistbench.harness.runner import execute, plan_run
+    from gistbench.harness.runner import Runner, record_request
     from gistbench.harness.sources import Source
-    from gistbench.harness.suites.catalogue import find_suite
 
-    source = Source(find_suite(args.suite), args.data, args.datasets)
-    methods = resolve_methods(args.model, args.members, args.device)
-    store = ResultStore(args.results.expanduser())
-    plan = plan_run(source, methods, store, args.splits, args.retry_failed)
-    logger.info("%s: %d to run, %d reused from %s.", args.suite, len(plan.pending), plan.n_reused, store.folder)
-    failures = plan.standing_failures | execute(plan, source, methods, store)
+    if args.rerun and args.shard[1] > 1:
+        raise ValueError(
+            "Each shard would start a rerun of its own. Use --rerun in one small run, then shard the rest."
+        )
+    if args.device != "auto" and not args.ray:
+        resolve_device(args.device)
+    source, store = Source(_suite(args), args.data, args.datasets), ResultStore(args.results.expanduser())
+    methods = with_reruns(resolve_methods(args.model, shared.model_options(args)), store, args.rerun)
+    scope = Scope(args.splits, args.retry_failed, args.shard)
+    plan = plan_run(source, methods, store, scope, download=not args.dry_run)
+    logger.info("%s: %d to run, %d reused from %s.", args.suite, len(plan.pending), len(plan.reused), store.folder)
+    if args.dry_run:
+        _print_plan(plan, source, methods)
+        return 0
+
+    record_request(plan, methods, store)
+    failures = dict(plan.standing_failures)
+    if plan.pending:
+        with closing(_pool(args, methods)) as pool:
+            failures |= Runner(plan, source, methods, pool).run(store, not args.no_probabilities)
     if failures:
         fit, cause = next(iter(failures.items()))
         logger.error(
@@ -59,5 +96,55 @@ def run(args: argparse.Namespace) -> int:
         )
         logger.error("The other results are in %s. --retry-failed tries the failed ones again.", store.folder)
         return 1
-    logger.info("The results are in %s; `gistbench report` compares them.", store.folder)
+    where = "" if args.results == Path("results") else f" --results {shlex.quote(str(args.results))}"
+    logger.info("`gistbench report%s` compares the results.", where)
     return 0
+
+
+def _suite(args: argparse.Namespace) -> "Suite":
+    from gistbench.harness.reading.table import read_table
+    from gistbench.harness.suites.catalogue import find_suite, is_suite
+    from gistbench.harness.suites.own_table import table_suite
+
+    path, reading = Path(args.suite).expanduser(), shared.reading_options(args)
+    if is_suite(args.suite) or not (path.is_file() or path.suffix or args.target):
+        if args.target or args.group or args.time or args.drop or reading:
+            raise ValueError(f"--target and the flags that go with it are for a file of yours, not for {args.suite}.")
+        return find_suite(args.suite)
+    table = read_table(path, **reading)
+    if args.target is None:
+        raise ValueError(f"Say which column of {path} to predict, with --target: {', '.join(table.columns[:30])}.")
+    return table_suite(path, table, args.target, args.group, args.time, args.drop)
+
+
+def _pool(args: argparse.Namespace, methods: Mapping[str, "Method"]) -> "Pool":
+    from gistbench.harness.pools import LocalPool
+    from gistbench.harness.ray_pool import RayPool
+
+    if args.ray:
+        return RayPool(args.ray, args.jobs, args.timeout)
+    return LocalPool(methods.values(), args.jobs or 1, args.timeout)
+
+
+def _print_plan(plan: "Plan", source: "Source", methods: Mapping[str, "Method"]) -> None:
+    import pandas as pd
+
+    from gistbench.harness.plan import count_searches
+
+    states = {"to run": plan.pending, "reused": plan.reused, "failed before": plan.standing_failures}
+    counts = {state: Counter((fit.dataset, fit.label) for fit in fits) for state, fits in states.items()}
+    rows = [
+        {"dataset": name, "method": label} | {state: counted[name, label] for state, counted in counts.items()}
+        for name in source.names
+        for label in methods
+    ]
+    print(pd.DataFrame(rows).to_string(index=False))
+    for label, method in methods.items():
+        if method.search_seconds:
+            searches = count_searches(plan, label, source.suite.searches_once)
+            print(
+                f"{label}: {searches} searches, at most {searches * method.settings['trials']} trials and "
+                f"{searches * method.search_seconds / 3600:.3g} hours for one worker, before its final fits."
+            )
+    if n_absent := sum(not source.has(name) for name in source.names):
+        print(f"{n_absent} datasets would be downloaded first; their splits are all counted as to run.")

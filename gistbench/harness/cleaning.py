@@ -1,6 +1,8 @@
 """The column handling that TabArena puts in front of every model, so that all methods start from the same table."""
 
+import re
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ from gistbench.harness.digests import array_checksum
 
 # Part of every result's key: raise it when the output changes for any table.
 CLEANING_VERSION = 1
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 DATE_PARTS = ("seconds", "year", "month", "day", "dayofweek")
 
 
@@ -33,17 +36,21 @@ class _Flag:
     true_value: Any
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        return column.isin([self.true_value]).to_numpy(np.float64)
+        return _comparable(self.source, column, self.true_value).isin([self.true_value]).to_numpy(np.float64)
 
 
 @dataclass(frozen=True)
 class _Category:
     source: Any
     levels: tuple
+    gap_is_level: bool
 
     def encode(self, column: pd.Series) -> pd.Categorical:
+        column = _comparable(self.source, column, next(iter(self.levels), None))
         codes = pd.Index(self.levels, dtype=object).get_indexer(column.astype(object))
-        return pd.Categorical.from_codes(codes, categories=np.arange(len(self.levels)))
+        if self.gap_is_level:
+            codes = np.where(column.isna(), 0, codes + (codes >= 0))
+        return pd.Categorical.from_codes(codes, categories=np.arange(len(self.levels) + self.gap_is_level))
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,10 @@ class _DatePart:
     part: str
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        dates = _as_dates(column)
+        # Only ISO dates are recognised, since 01/02/2024 has two readings.
+        dates = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
+        if column.notna().any() and dates.isna().all():
+            raise ValueError(f"Column {self.source!r} held dates in training, but now does not.")
         if self.part == "seconds":
             return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(np.float64)
         return getattr(dates.dt, self.part).to_numpy(np.float64)
@@ -101,25 +111,33 @@ def _as_table(X: Any) -> pd.DataFrame:
     return table
 
 
-def _as_dates(column: pd.Series) -> pd.Series:
-    # Only ISO dates are recognised, since 01/02/2024 has two readings.
-    return pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
-
-
-def _holds_dates(column: pd.Series) -> bool:
-    return bool(column.dropna().astype(str).str.match(r"\d{4}-\d\d-\d\d").all())
+def _holds_dates(column: pd.Series, seen: np.ndarray) -> bool:
+    return column.dtype.kind == "M" or all(ISO_DATE.match(str(value)) for value in seen)
 
 
 def _features_of(name: Any, column: pd.Series) -> list[_Feature]:
     is_number = pd.api.types.is_numeric_dtype(column)
     is_category = isinstance(column.dtype, pd.CategoricalDtype)
-    seen = list(column.dropna().unique())
-    if seen and len(seen) + column.hasnans == 2:
+    codes, seen = pd.factorize(column)
+    n_gaps, *counts = np.bincount(codes + 1)
+    if len(seen) and len(seen) + (n_gaps > 0) == 2:
         return [_Flag(name, max(seen) if is_number else max(seen, key=str))]
     if is_number:
         return [_Number(name)]
-    if seen and not is_category and _holds_dates(column):
+    if len(seen) and not is_category and _holds_dates(column, seen):
         return [_DatePart(name, part) for part in DATE_PARTS]
-    counts = column.value_counts().to_dict()
-    levels = column.cat.categories if is_category else sorted(seen, key=str)
-    return [_Category(name, tuple(level for level in levels if counts[level] > 1))]
+    repeated = {level for level, count in zip(seen, counts, strict=True) if count > 1}
+    levels = (
+        [level for level in column.cat.categories if level in repeated] if is_category else sorted(repeated, key=str)
+    )
+    # TabArena makes the gaps of a text column its first level, and leaves those of a categorical one.
+    return [_Category(name, tuple(levels), gap_is_level=bool(n_gaps > 1 and not is_category))]
+
+
+def _comparable(source: Any, column: pd.Series, example: Any) -> pd.Series:
+    """Codes such as 1, 2 and 3A are text, but a file with only the first two is read as numbers."""
+    if isinstance(example, str) and pd.api.types.is_numeric_dtype(column):
+        return column.map(lambda value: str(value).removesuffix(".0"), na_action="ignore")
+    if isinstance(example, Number | np.bool_) and pd.api.types.infer_dtype(column) == "string":
+        return pd.Series(_Number(source).encode(column))
+    return column

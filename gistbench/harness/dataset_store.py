@@ -1,14 +1,15 @@
-"""Fetched datasets, in one Parquet layout whatever their source. `docs/benchmarking.md` describes the format."""
+"""Fetched datasets, in one Parquet layout whatever their source. `docs/results.md` describes the format."""
 
 import hashlib
+from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from gistbench.harness.cache import cache_folder
-from gistbench.harness.dataset import Dataset, build_dataset
+from gistbench.harness.dataset import Dataset, standard_table
 from gistbench.harness.digests import file_checksum
+from gistbench.harness.non_iid import NonIidHandling
 from gistbench.harness.records import DamagedFileError, read_record, write_atomically, write_record
 from gistbench.harness.splits import Split
 
@@ -17,7 +18,7 @@ MANIFEST = "dataset.json"
 
 
 def store_folder(suite: str) -> Path:
-    return cache_folder() / "datasets" / suite
+    return cache_folder() / "datasets" / suite.replace(":", "-").replace("/", "-")
 
 
 def is_stored(suite: str, name: str) -> bool:
@@ -29,8 +30,9 @@ def store_dataset(suite: str, dataset: Dataset, source: str) -> None:
     folder = store_folder(suite) / dataset.name
     levels = {name: list(column.cat.categories) for name, column in dataset.X.select_dtypes("category").items()}
     splits = pd.concat(
-        pd.DataFrame({"fold": fold, "test": is_test, "row": rows})
-        for fold, split in enumerate(dataset.splits)
+        pd.DataFrame({"search": is_search, "fold": fold, "test": is_test, "row": rows})
+        for is_search, listed in ((False, dataset.splits), (True, dataset.search_splits))
+        for fold, split in enumerate(listed)
         for is_test, rows in ((False, split.train), (True, split.test))
     )
     frames = {"features": dataset.X, "target": pd.DataFrame({"y": dataset.y}), "splits": splits}
@@ -41,7 +43,8 @@ def store_dataset(suite: str, dataset: Dataset, source: str) -> None:
         files[part] = {"name": f"{part}-{checksum[:8]}.parquet", "sha256": checksum}
         write_atomically(folder / files[part]["name"], content)
     manifest = {"source": source, "regime": dataset.regime, "classes": dataset.classes, "levels": levels}
-    write_record(folder / MANIFEST, {**manifest, "files": files}, FORMAT_VERSION)
+    handling = dataset.handling and asdict(dataset.handling)
+    write_record(folder / MANIFEST, {**manifest, "handling": handling, "files": files}, FORMAT_VERSION)
 
 
 def read_stored(suite: str, name: str) -> Dataset:
@@ -58,9 +61,17 @@ def read_stored(suite: str, name: str) -> Dataset:
     # Parquet does not promise to keep the order of levels, nor the unused ones.
     for column, levels in manifest["levels"].items():
         X[column] = pd.Categorical(X[column].astype(object), categories=levels)
-    splits = [
-        Split(train=rows.loc[~rows["test"], "row"].to_numpy(), test=rows.loc[rows["test"], "row"].to_numpy())
-        for _, rows in frames["splits"].groupby("fold")
-    ]
-    labels = pd.Series(np.array(manifest["classes"], dtype=object)[frames["target"]["y"]])
-    return build_dataset(name, X, labels, splits, manifest["regime"])
+    splits: dict[bool, list[Split]] = {False: [], True: []}
+    for (is_search, _), rows in frames["splits"].groupby(["search", "fold"]):
+        splits[is_search].append(Split(*(rows.loc[rows["test"] == test, "row"].to_numpy() for test in (False, True))))
+    handling = manifest["handling"]
+    return Dataset(
+        name,
+        standard_table(X),
+        frames["target"]["y"].to_numpy(),
+        tuple(manifest["classes"]),
+        tuple(splits[False]),
+        manifest["regime"],
+        tuple(splits[True]),
+        handling and NonIidHandling(**handling | {"group_on": tuple(handling["group_on"])}),
+    )

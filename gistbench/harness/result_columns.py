@@ -29,5 +29,7 @@ COLUMNS: dict[str, type] = {
     "regime": str,
     "calibration_error": float,
     "n_parameters": int,
+    "tuning": str,
+    "settings": str,
     "provenance": str,
 }

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
+from gistbench.harness.reading.parquet import read_parquet
 from gistbench.harness.result_columns import COLUMNS, REQUIRED
 from gistbench.harness.suites.catalogue import SUITES
 
@@ -85,11 +85,7 @@ def _numbers(path: Path, column: pd.Series) -> pd.Series:
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
-    try:
-        table = pd.read_parquet(path)
-    except pa.ArrowException as error:
-        raise ValueError(f"{path} is cut short or is not a Parquet file.") from error
-    table = table.reset_index(drop=table.index.names == [None])
+    table = read_parquet(path)
     if missing := [name for name in REQUIRED if name not in table]:
         raise ValueError(f"{path} has no column {missing[0]!r}. {NEEDS_COLUMNS}")
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row"))

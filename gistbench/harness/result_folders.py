@@ -97,8 +97,8 @@ def _method_columns(digest: str, environments: pd.Series, stores: list[ResultSto
     provenance = {
         "settings": method["identity"],
         # A method may have run on several machines.
-        "versions": _distinct([environment["versions"] for environment in seen]),
-        "hardware": _distinct([environment["hardware"] for environment in seen]),
+        "versions": _distinct([environment["versions"] for environment in seen if environment]),
+        "hardware": _distinct([environment["hardware"] for environment in seen if environment]),
         "card": method["card"],
     }
     columns = {"digest": digest, "n_parameters": method["n_parameters"], "provenance": json.dumps(provenance)}

@@ -20,7 +20,7 @@ from gistbench.harness.result_store import ResultStore
 # Below this many files an index saves no time that anyone would notice, and would only litter the cache.
 MIN_INDEXED_FILES = 500
 SCHEMA = pa.schema(
-    dict.fromkeys(["stamp", "digest", "task", "failure", "environment", "created"], pa.string())
+    dict.fromkeys(["stamp", "digest", "task", "failure", "tuning", "settings", "environment", "created"], pa.string())
     | dict.fromkeys(["metric_error", "calibration_error", "time_train_s", "time_infer_s"], pa.float64())
 )
 
@@ -57,4 +57,10 @@ def _read_index(path: Path) -> pa.Table:
 
 def _row(store: ResultStore, stamp: str, file: os.DirEntry) -> dict:
     outcome = store.read_outcome(file)
-    return {**vars(outcome), "stamp": stamp, "digest": outcome.method, "environment": json.dumps(outcome.environment)}
+    return vars(outcome) | {
+        "stamp": stamp,
+        "digest": outcome.method,
+        "tuning": outcome.tuning and outcome.tuning["protocol"],
+        "settings": outcome.tuning and json.dumps(outcome.tuning["settings"]),
+        "environment": json.dumps(outcome.environment),
+    }

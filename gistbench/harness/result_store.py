@@ -1,4 +1,4 @@
-"""The files of a results folder. None is ever changed once written. `docs/benchmarking.md` describes the format.
+"""The files of a results folder. None is ever changed once written. `docs/results.md` describes the format.
 
 A *method* is a way to predict and a *task* is one split of one table under one scoring rule. Each is known by a
 digest, and the two digests are a result's key. Names are kept apart, in the record of each run.
@@ -37,6 +37,8 @@ class Outcome:
     calibration_error: float | None = None
     time_train_s: float | None = None
     time_infer_s: float | None = None
+    # For a tuned method: its `protocol`, the number of `trials` that finished, and the `settings` that won.
+    tuning: dict[str, Any] | None = None
     environment: dict[str, Any] = field(default_factory=dict)
     created: str = field(default_factory=now)
 

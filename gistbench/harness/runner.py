@@ -1,94 +1,70 @@
-"""Work out which splits lack a result, run those, and store each as it finishes."""
+"""Hand a plan's splits to a pool, and store each as it finishes."""
 
 import logging
+from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import groupby
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import lru_cache
 
-from gistbench.harness.evaluation import evaluate, task_digest
-from gistbench.harness.methods import Method
+from gistbench.harness.evaluation import Result, Task, task_digest
+from gistbench.harness.methods.method import Method
+from gistbench.harness.plan import Fit, Plan
+from gistbench.harness.pools import Pool
 from gistbench.harness.progress import show_progress
-from gistbench.harness.result_store import DatasetRequest, ResultStore, RunRequest
+from gistbench.harness.result_store import ResultStore
 from gistbench.harness.sources import Source
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Fit:
-    dataset: str
-    fold: int
-    label: str
-
-
-@dataclass(frozen=True)
-class Plan:
-    """`pending` is in the order of datasets, then splits, so that a run cut short leaves methods comparable."""
-
-    request: RunRequest
-    pending: list[Fit]
-    n_reused: int
-    # Failures of earlier runs that this one will not try again, with their causes.
-    standing_failures: dict[Fit, str]
-
-
-def plan_run(
-    source: Source, methods: Mapping[str, Method], store: ResultStore, n_splits: int | None, retry_failed: bool
-) -> Plan:
-    """Loads every dataset once, so that a missing or damaged one stops the run before its first fit."""
-    datasets = [_request_dataset(source, name, n_splits) for name in source.names]
-    digests = {label: method.digest for label, method in methods.items()}
-    tasks = {task for dataset in datasets for task in dataset.tasks}
-    # Two labels of one method share its results, and its work.
-    labels = {digest: label for label, digest in digests.items()}
-    stored = {label: store.standing_outcomes(digest, tasks) for digest, label in labels.items()}
-    pending, n_reused, failures = [], 0, {}
-    for dataset in datasets:
-        for fold, task in enumerate(dataset.tasks):
-            for label, outcomes in stored.items():
-                fit, outcome = Fit(dataset.name, fold, label), outcomes.get(task)
-                if outcome is None or (outcome.failure and retry_failed):
-                    pending.append(fit)
-                elif outcome.failure:
-                    failures[fit] = outcome.failure
-                else:
-                    n_reused += 1
-    request = RunRequest(source.suite.name, len(source.suite.official_splits), digests, datasets)
-    return Plan(request, pending, n_reused, failures)
-
-
-def execute(plan: Plan, source: Source, methods: Mapping[str, Method], store: ResultStore) -> dict[Fit, str]:
-    """Run what is pending; returns the fits that failed, with their causes."""
+def record_request(plan: Plan, methods: Mapping[str, Method], store: ResultStore) -> None:
     for method in methods.values():
         store.write_method(method.digest, method.description)
     store.write_run(plan.request)
-    failures = {}
-    with show_progress(len(plan.pending)) as progress:
-        for name, fits in groupby(plan.pending, key=lambda fit: fit.dataset):
-            dataset = source.load(name)
-            for fit in fits:
-                progress.start_fit(name, fit.label)
-                outcome, probabilities = evaluate(
-                    methods[fit.label], dataset, dataset.splits[fit.fold], source.suite.scoring
-                )
-                store.write_outcome(outcome, probabilities)
-                if outcome.failure:
-                    failures[fit] = outcome.failure
-                    logger.warning("%s failed on split %d of %s: %s", fit.label, fit.fold, name, outcome.failure)
-                progress.finish_fit()
-            progress.finish_dataset(name)
-    return failures
 
 
-def _request_dataset(source: Source, name: str, n_splits: int | None) -> DatasetRequest:
-    dataset = source.load(name)
-    return DatasetRequest(
-        name=name,
-        tasks=[task_digest(dataset, split, source.suite.scoring) for split in dataset.splits[:n_splits]],
-        splits_official=source.suite.official_splits[name],
-        problem_type=dataset.problem_type,
-        n_rows=len(dataset.X),
-        n_features=dataset.X.shape[1],
-        n_classes=len(dataset.classes),
-        regime=dataset.regime,
-    )
+class Runner:
+    def __init__(self, plan: Plan, source: Source, methods: Mapping[str, Method], pool: Pool) -> None:
+        self._plan, self._suite, self._methods, self._pool = plan, source.suite, methods, pool
+        self._load = lru_cache(maxsize=2)(source.load)
+        self._tasks = {dataset.name: dataset.tasks for dataset in plan.request.datasets}
+        self._queue = deque(plan.pending)
+        self._running: dict[Future[Result], Fit] = {}
+        self._searches = dict(plan.searches)
+        # By dataset and label: the splits that wait for a search which another split is carrying out.
+        self._waiting: dict[tuple[str, str], list[Fit]] = {}
+
+    def run(self, store: ResultStore, keep_probabilities: bool) -> dict[Fit, str]:
+        """Returns the fits that failed, with their causes."""
+        failures = {}
+        with show_progress(self._plan) as progress:
+            while self._queue or self._running:
+                capacity = self._pool.capacity
+                while self._queue and len(self._running) < capacity:
+                    if self._start(fit := self._queue.popleft()):
+                        progress.start(fit)
+                for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+                    fit, (outcome, probabilities) = self._running.pop(future), future.result()
+                    store.write_outcome(outcome, probabilities if keep_probabilities else None)
+                    if cause := outcome.failure:
+                        failures[fit] = cause
+                        logger.warning("%s failed on split %d of %s: %s", fit.label, fit.fold, fit.dataset, cause)
+                    elif outcome.tuning and self._suite.searches_once:
+                        self._searches[fit.dataset, fit.label] = outcome.tuning
+                    self._queue.extendleft(reversed(self._waiting.pop((fit.dataset, fit.label), [])))
+                    progress.finish(fit, (outcome.time_train_s or 0) + (outcome.time_infer_s or 0), capacity)
+        return failures
+
+    def _start(self, fit: Fit) -> bool:
+        method, search = self._methods[fit.label], (fit.dataset, fit.label)
+        if search in self._waiting:
+            self._waiting[search].append(fit)
+            return False
+        if method.search_seconds and self._suite.searches_once and search not in self._searches:
+            self._waiting[search] = []
+        dataset, scoring = self._load(fit.dataset), self._suite.scoring
+        task = Task(task_digest(dataset, fit.fold, scoring), fit.fold, scoring, self._searches.get(search))
+        if task.digest != self._tasks[fit.dataset][fit.fold]:
+            raise ValueError(f"{fit.dataset} has changed since the run started. Start it again.")
+        self._running[self._pool.submit(method, dataset, task)] = fit
+        return True

@@ -19,12 +19,14 @@ class ScoringRule:
 
     def error(self, y: np.ndarray, probabilities: np.ndarray) -> float:
         """`y` holds column positions of `probabilities`."""
-        rounded = probabilities.astype(self.precision)
-        if rounded.shape[1] == 2:
-            if len(np.unique(y)) < 2:
-                raise ValueError("The test rows hold one class, so AUC is undefined.")
-            return 1.0 - float(roc_auc_score(y, rounded[:, 1]))
-        floored = np.maximum(rounded, self.floor).astype(np.float64)
+        if probabilities.shape[1] > 2:
+            return self.log_loss(y, probabilities)
+        if len(np.unique(y)) < 2:
+            raise ValueError("The test rows hold one class, so AUC is undefined.")
+        return 1.0 - float(roc_auc_score(y, probabilities[:, 1].astype(self.precision)))
+
+    def log_loss(self, y: np.ndarray, probabilities: np.ndarray) -> float:
+        floored = np.maximum(probabilities.astype(self.precision), self.floor).astype(np.float64)
         return float(np.mean(np.log(floored.sum(axis=1)) - np.log(floored[np.arange(len(y)), y])))
 
 

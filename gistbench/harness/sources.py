@@ -1,13 +1,14 @@
 """Where a suite's datasets are read from: the package, a folder of the user's, or the dataset store."""
 
+import difflib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gistbench.harness.dataset import Dataset
 from gistbench.harness.dataset_store import is_stored, read_stored, store_dataset, store_folder
 from gistbench.harness.records import DamagedFileError
-from gistbench.harness.suites.suite import Suite
+from gistbench.harness.suites.suite import Reader, Suite
 
 logger = logging.getLogger(__name__)
 
@@ -19,40 +20,44 @@ class Source:
         self.suite = suite
         self.names = list(dict.fromkeys(chosen or suite.official_splits))
         if unknown := [name for name in self.names if name not in suite.official_splits]:
-            raise ValueError(
-                f"{suite.name} has no dataset {unknown[0]!r}. Choose from: {', '.join(suite.official_splits)}."
-            )
-        self.load: Callable[[str], Dataset] = self._load_stored if suite.remote else suite.obtain
+            choices = difflib.get_close_matches(unknown[0], suite.official_splits) or suite.official_splits
+            raise ValueError(f"{suite.name} has no dataset {unknown[0]!r}. Choose from: {', '.join(choices)}.")
+        self._readers: Mapping[str, Reader] = {}
         if folder is not None:
             self._use_folder(folder.expanduser(), all_needed=bool(chosen))
 
+    def has(self, name: str) -> bool:
+        """False for a dataset that `load` would have to download."""
+        return name in self._readers or not self.suite.remote or is_stored(self.suite.name, name)
+
+    def load(self, name: str) -> Dataset:
+        if name in self._readers:
+            return self._readers[name]()
+        if not self.has(name):
+            _download(self.suite, name)
+        return read_stored(self.suite.name, name) if self.suite.remote else self.suite.obtain(name)
+
     def _use_folder(self, folder: Path, all_needed: bool) -> None:
-        read_folder = self.suite.read_folder
-        if read_folder is None:
+        if self.suite.find_local is None:
             raise ValueError(f"{self.suite.name} is not read from a folder. Name the suite that {folder} holds.")
-        remedy = "Give the folder that has one subfolder a dataset, or give none to download the suite."
-        if not folder.is_dir():
-            raise FileNotFoundError(f"There is no folder {folder}. {remedy}")
-        absent = [name for name in self.names if not (folder / name).is_dir()]
+        remedy = f"Give {self.suite.layout}; or give none, to download the suite."
+        if not folder.exists():
+            raise FileNotFoundError(f"There is no folder {folder}.\n{remedy}")
+        self._readers = self.suite.find_local(folder)
+        absent = [name for name in self.names if name not in self._readers]
         if absent and all_needed:
-            raise FileNotFoundError(f"{folder} has no subfolder {absent[0]}. {remedy}")
+            raise FileNotFoundError(f"{folder} does not hold {absent[0]}.\n{remedy}")
         if absent == self.names:
-            raise FileNotFoundError(f"{folder} holds no dataset of {self.suite.name}, such as {absent[0]}. {remedy}")
-        self.names = [name for name in self.names if name not in absent]
+            raise FileNotFoundError(f"{folder} holds no dataset of {self.suite.name}, such as {absent[0]}.\n{remedy}")
+        self.names = [name for name in self.names if name in self._readers]
         if absent:
             total = len(self.suite.official_splits)
             logger.info("%s holds %d of the %d datasets of %s.", folder, len(self.names), total, self.suite.name)
-        self.load = lambda name: read_folder(folder / name)
-
-    def _load_stored(self, name: str) -> Dataset:
-        if not is_stored(self.suite.name, name):
-            _download(self.suite, name)
-        return read_stored(self.suite.name, name)
 
 
-def fetch(suite: Suite, folder: Path | None = None) -> None:
+def fetch(suite: Suite, folder: Path | None = None, chosen: Sequence[str] | None = None) -> None:
     """Fill the dataset store: with every dataset in `folder`, or else by downloading what is missing or damaged."""
-    source = Source(suite, folder)
+    source = Source(suite, folder, chosen)
     if not suite.remote:
         logger.info("%s is part of the package; there is nothing to fetch.", suite.name)
         return
@@ -74,7 +79,9 @@ def _download(suite: Suite, name: str) -> None:
     try:
         dataset = suite.obtain(name)
     except ConnectionError as error:
-        remedy = f"Try again, or use a local copy: run with --data DIR, or `gistbench fetch {suite.name} --from DIR`."
+        remedy = "Try again."
+        if suite.find_local:
+            remedy += f" Or use a local copy: run with --data DIR, or `gistbench fetch {suite.name} --from DIR`."
         if stored := [other for other in suite.official_splits if is_stored(suite.name, other)]:
             remedy += f" The {len(stored)} datasets already fetched need no network; name them with --datasets."
         raise ConnectionError(f"{error}\n{remedy}") from error

@@ -1,52 +1,62 @@
-"""CatBoost at TabArena's defaults."""
+"""CatBoost, with TabArena's defaults and search space."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from gistbench.harness.baselines.baseline import (
-    MAX_ROUNDS,
-    Baseline,
-    Patience,
-    categorical_positions,
-    inner_holdout,
-    n_threads,
-)
+from gistbench.harness.baselines.baseline import categorical_positions
+from gistbench.harness.baselines.booster import Booster, Watch
+from gistbench.harness.hardware import n_threads
+
+if TYPE_CHECKING:
+    from optuna import Trial
 
 
-class CatBoost(Baseline):
+class CatBoost(Booster):
     library = "catboost"
+    distributions = ("catboost",)
     defaults: ClassVar = {"learning_rate": 0.05}
 
-    def _train(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any]) -> Any:
+    @staticmethod
+    def suggest(trial: "Trial") -> dict[str, Any]:
+        trial.suggest_float("learning_rate", 0.005, 0.1, log=True)
+        trial.suggest_int("depth", 4, 8)
+        trial.suggest_categorical("grow_policy", ["SymmetricTree", "Depthwise"])
+        trial.suggest_float("subsample", 0.7, 1.0)
+        trial.suggest_float("colsample_bylevel", 0.85, 1.0)
+        trial.suggest_float("l2_leaf_reg", 1e-4, 5.0, log=True)
+        trial.suggest_int("leaf_estimation_iterations", 1, 20, log=True)
+        trial.suggest_int("one_hot_max_size", 8, 100, log=True)
+        trial.suggest_float("model_size_reg", 0.1, 1.5, log=True)
+        trial.suggest_int("max_ctr_complexity", 2, 5)
+        return {**trial.params, "bootstrap_type": "Bernoulli", "boosting_type": "Plain"}
+
+    def _boost(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], rounds: int, watch: Watch | None) -> Any:
         import catboost
 
         loss = "Logloss" if len(self.classes_) == 2 else "MultiClass"
-        rows, patience = inner_holdout(y), Patience(len(y))
-
-        class ContinueUntilSpent:
-            def after_iteration(self, state: Any) -> bool:
-                return not patience.is_spent(state.iteration - 1, state.metrics["validation"][loss][-1])
-
         model = catboost.CatBoostClassifier(
             loss_function=loss,
-            iterations=MAX_ROUNDS,
+            iterations=rounds,
             random_seed=self.random_state,
             thread_count=n_threads(),
             allow_writing_files=False,
             logging_level="Silent",
             **settings,
         )
-        return model.fit(
-            _pool(X.iloc[rows.train], y[rows.train]),
-            eval_set=_pool(X.iloc[rows.test], y[rows.test]),
-            use_best_model=True,
-            callbacks=[ContinueUntilSpent()],
-        )
+        if watch is None:
+            return model.fit(_pool(X, y))
+        should_stop = watch.should_stop
+
+        class Continue:
+            def after_iteration(self, state: Any) -> bool:
+                return not should_stop(state.metrics["validation"][loss][-1])
+
+        return model.fit(_pool(X, y), eval_set=_pool(watch.X, watch.y), use_best_model=False, callbacks=[Continue()])
 
     def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
-        return self.model_.predict_proba(_pool(X), thread_count=n_threads())
+        return self.model_.predict_proba(_pool(X), ntree_end=self.n_rounds_, thread_count=n_threads())
 
 
 def _pool(X: pd.DataFrame, y: np.ndarray | None = None) -> Any:

@@ -1,47 +1,57 @@
-"""LightGBM at TabArena's defaults."""
+"""LightGBM, with TabArena's defaults and search space."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from gistbench.harness.baselines.baseline import (
-    MAX_ROUNDS,
-    Baseline,
-    Patience,
-    categorical_positions,
-    inner_holdout,
-    n_threads,
-)
+from gistbench.harness.baselines.baseline import categorical_positions
+from gistbench.harness.baselines.booster import Booster, Watch
+from gistbench.harness.hardware import n_threads
+
+if TYPE_CHECKING:
+    from optuna import Trial
 
 
-class LightGBM(Baseline):
+class LightGBM(Booster):
     library = "lightgbm"
+    distributions = ("lightgbm",)
     defaults: ClassVar = {"learning_rate": 0.05}
 
-    def _train(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any]) -> Any:
+    @staticmethod
+    def suggest(trial: "Trial") -> dict[str, Any]:
+        trial.suggest_float("learning_rate", 0.005, 0.1, log=True)
+        trial.suggest_int("num_leaves", 2, 200, log=True)
+        trial.suggest_int("min_data_in_leaf", 1, 64, log=True)
+        trial.suggest_float("feature_fraction", 0.4, 1.0)
+        trial.suggest_float("bagging_fraction", 0.7, 1.0)
+        trial.suggest_categorical("extra_trees", [False, True])
+        trial.suggest_float("lambda_l1", 1e-4, 1.0)
+        trial.suggest_float("lambda_l2", 1e-4, 2.0)
+        trial.suggest_int("min_data_per_group", 2, 100, log=True)
+        trial.suggest_float("cat_l2", 0.005, 2.0, log=True)
+        trial.suggest_float("cat_smooth", 0.001, 100.0, log=True)
+        trial.suggest_int("max_cat_to_onehot", 8, 100, log=True)
+        return {**trial.params, "bagging_freq": 1}
+
+    def _boost(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], rounds: int, watch: Watch | None) -> Any:
         import lightgbm
 
         n_classes = len(self.classes_)
         task = {"objective": "binary"} if n_classes == 2 else {"objective": "multiclass", "num_class": n_classes}
         # Unless told, LightGBM picks its histogram layout by timing both, which can change the trees.
         fixed = {"deterministic": True, "force_col_wise": True, "verbosity": -1, "num_threads": n_threads()}
-        values, rows, patience = X.to_numpy(np.float64), inner_holdout(y), Patience(len(y))
+        settings = {**task, **fixed, "seed": self.random_state, **settings}
+        train = lightgbm.Dataset(X.to_numpy(np.float64), y, categorical_feature=categorical_positions(X))
+        if watch is None:
+            return lightgbm.train(settings, train, rounds)
 
-        def stop_when_spent(state: Any) -> None:
-            if patience.is_spent(state.iteration, state.evaluation_result_list[0][2]):
-                raise lightgbm.EarlyStopException(patience.best_round, state.evaluation_result_list)
+        def stop_when_told(state: Any) -> None:
+            if watch.should_stop(state.evaluation_result_list[0][2]):
+                raise lightgbm.EarlyStopException(state.iteration, state.evaluation_result_list)
 
-        train = lightgbm.Dataset(values[rows.train], y[rows.train], categorical_feature=categorical_positions(X))
-        booster = lightgbm.train(
-            {**task, **fixed, "seed": self.random_state, **settings},
-            train,
-            num_boost_round=MAX_ROUNDS,
-            valid_sets=[train.create_valid(values[rows.test], y[rows.test])],
-            callbacks=[stop_when_spent],
-        )
-        booster.best_iteration = patience.best_round + 1
-        return booster
+        holdout = train.create_valid(watch.X.to_numpy(np.float64), watch.y)
+        return lightgbm.train(settings, train, rounds, valid_sets=[holdout], callbacks=[stop_when_told])
 
     def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
-        return self.model_.predict(X.to_numpy(np.float64), num_threads=n_threads())
+        return self.model_.predict(X.to_numpy(np.float64), num_iteration=self.n_rounds_, num_threads=n_threads())

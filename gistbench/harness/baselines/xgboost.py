@@ -1,48 +1,57 @@
-"""XGBoost at TabArena's defaults."""
+"""XGBoost, with TabArena's defaults and search space."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from gistbench.harness.baselines.baseline import (
-    MAX_ROUNDS,
-    Baseline,
-    Patience,
-    categorical_positions,
-    inner_holdout,
-    n_threads,
-)
+from gistbench.harness.baselines.baseline import categorical_positions
+from gistbench.harness.baselines.booster import Booster, Watch
+from gistbench.harness.hardware import n_threads
+
+if TYPE_CHECKING:
+    from optuna import Trial
 
 
-class XGBoost(Baseline):
+class XGBoost(Booster):
     library = "xgboost"
+    distributions = ("xgboost", "xgboost-cpu")
     defaults: ClassVar = {"learning_rate": 0.1}
 
-    def _train(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any]) -> Any:
+    @staticmethod
+    def suggest(trial: "Trial") -> dict[str, Any]:
+        trial.suggest_float("learning_rate", 0.005, 0.1, log=True)
+        trial.suggest_int("max_depth", 4, 10, log=True)
+        trial.suggest_int("max_leaves", 8, 1024, log=True)
+        trial.suggest_categorical("grow_policy", ["depthwise", "lossguide"])
+        trial.suggest_float("min_child_weight", 0.001, 5.0, log=True)
+        for name in ("subsample", "colsample_bylevel", "colsample_bynode"):
+            trial.suggest_float(name, 0.6, 1.0)
+        for name in ("reg_alpha", "reg_lambda"):
+            trial.suggest_float(name, 1e-4, 5.0)
+        trial.suggest_int("max_cat_to_onehot", 8, 100, log=True)
+        return trial.params
+
+    def _boost(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], rounds: int, watch: Watch | None) -> Any:
         import xgboost
 
         task: dict[str, Any] = {"objective": "binary:logistic", "eval_metric": "logloss"}
         if len(self.classes_) > 2:
             task = {"objective": "multi:softprob", "eval_metric": "mlogloss", "num_class": len(self.classes_)}
-        rows, patience = inner_holdout(y), Patience(len(y))
+        settings = {**task, "nthread": n_threads(), "seed": self.random_state, **settings}
+        if watch is None:
+            return xgboost.train(settings, _matrix(X, y), rounds)
+        should_stop = watch.should_stop
 
-        class StopWhenSpent(xgboost.callback.TrainingCallback):
+        class Stop(xgboost.callback.TrainingCallback):
             def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-                return patience.is_spent(epoch, evals_log["holdout"][task["eval_metric"]][-1])
+                return should_stop(evals_log["holdout"][task["eval_metric"]][-1])
 
-        booster = xgboost.train(
-            {**task, "nthread": n_threads(), "seed": self.random_state, **settings},
-            _matrix(X.iloc[rows.train], y[rows.train]),
-            num_boost_round=MAX_ROUNDS,
-            evals=[(_matrix(X.iloc[rows.test], y[rows.test]), "holdout")],
-            verbose_eval=False,
-            callbacks=[StopWhenSpent()],
-        )
-        return booster[: patience.best_round + 1]
+        evals = [(_matrix(watch.X, watch.y), "holdout")]
+        return xgboost.train(settings, _matrix(X, y), rounds, evals=evals, verbose_eval=False, callbacks=[Stop()])
 
     def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
-        return self.model_.predict(_matrix(X))
+        return self.model_.predict(_matrix(X), iteration_range=(0, self.n_rounds_))
 
 
 def _matrix(X: pd.DataFrame, y: np.ndarray | None = None) -> Any:

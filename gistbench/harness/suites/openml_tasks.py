@@ -8,32 +8,41 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import pandas as pd
+
+from gistbench.harness import downloads
 from gistbench.harness.dataset import Dataset, build_dataset
 from gistbench.harness.splits import Split
-
-SILENCE_LIMIT_S = 30.0
 
 
 def download_task(name: str, task_id: int, n_splits: int) -> Dataset:
     """The task's table and its first splits, numbered `repeat * n_folds + fold`. Raises `ConnectionError`."""
+    with openml_client(name) as openml:
+        task = openml.tasks.get_task(task_id)
+        X, labels, _, _ = task.get_dataset().get_data(target=task.target_name)
+        _, n_folds, _ = task.get_split_dimensions()
+        splits = [
+            Split(*task.get_train_test_split_indices(repeat=number // n_folds, fold=number % n_folds))
+            for number in range(n_splits)
+        ]
+    # Tables that OpenML keeps as sparse ARFF come with sparse columns.
+    X = X.astype({column: dtype.subtype for column, dtype in X.dtypes.items() if isinstance(dtype, pd.SparseDtype)})
+    return build_dataset(name, X, labels, splits)
+
+
+@contextmanager
+def openml_client(what: str) -> Iterator[Any]:
+    """The `openml` module. Whatever goes wrong within becomes a `ConnectionError` about `what`."""
     try:
         import openml
     except ImportError as error:
-        raise ConnectionError(f"Downloading {name} needs the openml package: pip install openml.") from error
-
+        raise ConnectionError(f"Downloading {what} needs the openml package: pip install openml.") from error
     try:
         with _throwaway_cache(openml.config), _giving_up_on_silence():
-            task = openml.tasks.get_task(task_id)
-            X, labels, _, _ = task.get_dataset().get_data(target=task.target_name)
-            _, n_folds, _ = task.get_split_dimensions()
-            splits = [
-                Split(*task.get_train_test_split_indices(repeat=number // n_folds, fold=number % n_folds))
-                for number in range(n_splits)
-            ]
+            yield openml
     # The client lets through the exceptions of its HTTP, S3, XML, ARFF and Parquet libraries.
     except Exception as error:
-        raise ConnectionError(f"Could not download {name} from OpenML ({_root_cause(error)}).") from error
-    return build_dataset(name, X, labels, splits)
+        raise ConnectionError(f"Could not download {what} from OpenML ({downloads.root_cause(error)}).") from error
 
 
 @contextmanager
@@ -57,15 +66,7 @@ def _giving_up_on_silence() -> Iterator[None]:
     urlopen = HTTPConnectionPool.urlopen
 
     def urlopen_with_limit(*args: Any, **options: Any) -> Any:
-        return urlopen(*args, **{"retries": Retry(0), **options, "timeout": SILENCE_LIMIT_S})
+        return urlopen(*args, **{"retries": Retry(0), **options, "timeout": downloads.SILENCE_LIMIT_S})
 
     with patch.object(HTTPConnectionPool, "urlopen", urlopen_with_limit):
         yield
-
-
-def _root_cause(error: BaseException) -> str:
-    while (cause := error.__cause__ or error.__context__) is not None and not isinstance(error, TimeoutError):
-        error = cause
-    if isinstance(error, TimeoutError):
-        return f"no answer for {SILENCE_LIMIT_S:g} s"
-    return " ".join(str(error).split())[:120] or type(error).__name__

@@ -5,9 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from gistbench.harness.dataset import Dataset, build_dataset
-from gistbench.harness.scoring import ScoringRule
 from gistbench.harness.splits import stratified_folds
-from gistbench.harness.suites.suite import Suite
+from gistbench.harness.suites.suite import FLOAT32_SCORING, Suite
 
 TABLES = Path(__file__).parent / "starter_tables"
 N_FOLDS = 5
@@ -38,4 +37,4 @@ def read_packaged(name: str) -> Dataset:
     return build_dataset(name, table, labels, stratified_folds(pd.factorize(labels, sort=True)[0], N_FOLDS))
 
 
-STARTER = Suite("starter", dict.fromkeys(NAMES, N_FOLDS), ScoringRule("float32", floor=1e-7), obtain=read_packaged)
+STARTER = Suite("starter", dict.fromkeys(NAMES, N_FOLDS), FLOAT32_SCORING, obtain=read_packaged)

@@ -7,6 +7,11 @@ from pathlib import Path
 from gistbench.harness.dataset import Dataset
 from gistbench.harness.scoring import ScoringRule
 
+# TabArena's rule. A user's own table and `starter` are scored by it too.
+FLOAT32_SCORING = ScoringRule("float32", floor=1e-7)
+
+Reader = Callable[[], Dataset]
+
 
 @dataclass(frozen=True)
 class Suite:
@@ -18,5 +23,8 @@ class Suite:
     obtain: Callable[[str], Dataset]
     # True when `obtain` needs a network, so that what it returns is kept in the dataset store.
     remote: bool = False
-    # Reads one dataset from its subfolder of `--data`, in the suite's own layout.
-    read_folder: Callable[[Path], Dataset] | None = None
+    # Finds the datasets under `--data`, in the suite's own layout. `layout` says what that is, for messages.
+    find_local: Callable[[Path], Mapping[str, Reader]] | None = None
+    layout: str = ""
+    # True when tuned baselines search once a dataset, on its `search_splits`.
+    searches_once: bool = False

@@ -1,17 +1,16 @@
 """The 38 classification tasks of TabArena v0.1 (Erickson et al., 2025), with their 594 official splits."""
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from gistbench.harness.dataset import Dataset, build_dataset
-from gistbench.harness.scoring import ScoringRule
+from gistbench.harness.reading.parquet import read_parquet
 from gistbench.harness.splits import Split
 from gistbench.harness.suites.openml_tasks import download_task
-from gistbench.harness.suites.suite import Suite
+from gistbench.harness.suites.suite import FLOAT32_SCORING, Reader, Suite
 
 FOLDS_PER_REPEAT = 3
 
@@ -69,11 +68,15 @@ def download(name: str) -> Dataset:
     return download_task(name, TASKS[name].openml_id, TASKS[name].n_splits)
 
 
+def find_local(root: Path) -> dict[str, Reader]:
+    return {name: partial(read_folder, root / name) for name in TASKS if (root / name).is_dir()}
+
+
 def read_folder(folder: Path) -> Dataset:
     """`data.parquet` is the table with its target; `splits.parquet` lists the test rows of each repeat and fold."""
     task = TASKS[folder.name]
-    table = _read_parquet(folder / "data.parquet", needing=[task.target])
-    listed = _read_parquet(folder / "splits.parquet", needing=["repeat", "fold", "row"])
+    table = read_parquet(folder / "data.parquet", needing=[task.target])
+    listed = read_parquet(folder / "splits.parquet", needing=["repeat", "fold", "row"])
     test_rows = {key: rows.to_numpy(np.int64) for key, rows in listed.groupby(["repeat", "fold"])["row"]}
     splits = []
     for repeat in range(task.n_splits // FOLDS_PER_REPEAT):
@@ -88,23 +91,12 @@ def read_folder(folder: Path) -> Dataset:
     return build_dataset(folder.name, table, labels, splits)
 
 
-def _read_parquet(path: Path, needing: list[str]) -> pd.DataFrame:
-    if not path.is_file():
-        raise FileNotFoundError(f"{path} is missing. Each dataset's folder needs data.parquet and splits.parquet.")
-    try:
-        frame = pd.read_parquet(path)
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"{path} cannot be read as Parquet. Copy it again.") from error
-    if missing := [column for column in needing if column not in frame]:
-        raise ValueError(f"{path} has no column {missing[0]!r}.")
-    return frame
-
-
 TABARENA = Suite(
     "tabarena",
     {name: task.n_splits for name, task in TASKS.items()},
-    ScoringRule("float32", floor=1e-7),
+    FLOAT32_SCORING,
     obtain=download,
     remote=True,
-    read_folder=read_folder,
+    find_local=find_local,
+    layout="NAME/data.parquet and NAME/splits.parquet for each dataset",
 )

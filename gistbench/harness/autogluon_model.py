@@ -1,0 +1,24 @@
+"""`GistClassifier` as an AutoGluon model. Only `tabarena_adapter` imports this, and only when it is called."""
+
+from typing import Any, ClassVar
+
+import pandas as pd
+from autogluon.core.models import AbstractModel
+
+from gistbench.estimator.classifier import GistClassifier
+
+
+class GistModel(AbstractModel):
+    ag_key = "GISTBENCH"
+    ag_name = "GistBench"
+    seed_name = "random_state"
+    _supported_problem_types: ClassVar = ["binary", "multiclass"]
+    # As for TabArena's other foundation models: the inner folds give a validation score, and one fit the test score.
+    _default_ag_args_ensemble_extra: ClassVar = {"fold_fitting_strategy": "sequential_local", "refit_folds": True}
+
+    def _fit(self, X: pd.DataFrame, y: pd.Series, num_gpus: float = 0, **kwargs: Any) -> None:
+        classifier = GistClassifier(device="cuda" if num_gpus else "cpu", **self._get_model_params())
+        self.model = classifier.fit(self.preprocess(X, y=y), y)
+
+    def _more_tags(self) -> dict[str, bool]:
+        return {"can_refit_full": True}

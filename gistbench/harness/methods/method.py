@@ -1,0 +1,79 @@
+"""A way to predict, described fully enough to be built in another process or on another machine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+from sklearn.pipeline import Pipeline
+
+from gistbench.harness.cleaning import CLEANING_VERSION
+from gistbench.harness.digests import digest_of
+
+SEED = 0
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `gistbench run` that shape a method. None leaves its default."""
+
+    members: int | None = None
+    device: str = "auto"
+    trials: int | None = None
+    tune_seconds: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(ABC):
+    # What decides its predictions, but for the versions of code. No label, path or device.
+    settings: dict[str, Any]
+    # The installed packages that do the predicting, with their versions.
+    libraries: dict[str, str] = field(default_factory=dict)
+    # "cpu" for a method that has no choice.
+    device: str = "cpu"
+    # The most that one search for settings may take; None for a method that does not search.
+    search_seconds: float | None = None
+    card: dict[str, Any] | None = None
+    n_parameters: int | None = None
+    # How often `--rerun` has set its earlier results aside.
+    reruns: int = 0
+
+    @abstractmethod
+    def build(self) -> Pipeline:
+        """An unfitted estimator for raw tables. Its last step is the classifier."""
+
+    def unpack(self, folder: Path) -> Self:
+        """Make ready to `build` in a worker, which may keep files in `folder`. This is not timed."""
+        return self
+
+    def code_versions(self) -> dict[str, int]:
+        return {"cleaning_version": CLEANING_VERSION}
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        common = {"random_state": SEED, "libraries": self.libraries, "reruns": self.reruns}
+        return self.settings | common | self.code_versions()
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.identity)
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return {"identity": self.identity, "card": self.card, "n_parameters": self.n_parameters}
+
+    def require_same_code(self, identity: dict[str, Any]) -> None:
+        """A machine with other versions must not store results under the key of `identity`."""
+        planned = identity | identity["libraries"]
+        here = self.code_versions() | dict.fromkeys(self.libraries, "absent") | installed_versions(self.libraries)
+        for name, version in here.items():
+            if version != planned[name]:
+                raise ValueError(f"{name} is {version} on this machine, and {planned[name]} where the run started.")
+
+
+def installed_versions(distributions: Iterable[str]) -> dict[str, str]:
+    """Of those that are installed. Nothing is imported."""
+    return {name: found.version for name in distributions for found in list(metadata.distributions(name=name))[:1]}

@@ -1,0 +1,127 @@
+"""What each `--model` argument stands for, and how its results are labelled."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from numbers import Integral, Real
+from pathlib import Path
+
+from sklearn.pipeline import Pipeline
+
+from gistbench.harness.baselines.catalogue import BASELINES, TUNED
+from gistbench.harness.methods.conventional import conventional
+from gistbench.harness.methods.factories import factory
+from gistbench.harness.methods.method import Method, Options
+from gistbench.harness.methods.pretrained import pretrained
+from gistbench.models.card import model_names
+
+logger = logging.getLogger(__name__)
+
+FACTORY = re.compile(r"(.+\.py|[\w.]+):[^\W\d]\w*")
+
+
+def make_model(
+    name: str | os.PathLike,
+    *,
+    members: int | None = None,
+    device: str = "auto",
+    trials: int | None = None,
+    tune_seconds: float | None = None,
+) -> Pipeline:
+    """The unfitted estimator that `gistbench run --model NAME` scores. It takes raw tables, with strings and gaps.
+
+    Parameters
+    ----------
+    name : str or path
+        A shipped model, a baseline, a checkpoint, `file.py:factory`, or a training run with one final checkpoint.
+    members, device, trials, tune_seconds
+        As the flags of those names.
+
+    Returns
+    -------
+    sklearn.pipeline.Pipeline
+        Its last step is the classifier.
+    """
+    limits = (("members", members, Integral), ("trials", trials, Integral), ("tune_seconds", tune_seconds, Real))
+    for argument, value, kind in limits:
+        if value is not None and not (isinstance(value, kind) and value > 0):
+            raise ValueError(f"{argument} must be a positive {'whole ' * (kind is Integral)}number; got {value!r}.")
+    return resolve_method(os.fspath(name), Options(members, device, trials, tune_seconds)).build()
+
+
+def resolve_method(spec: str, options: Options) -> Method:
+    methods = resolve_methods([spec], options)
+    if len(methods) > 1:
+        raise ValueError(f"{spec} holds several models: {', '.join(methods)}. Give the path of one, from final/.")
+    return next(iter(methods.values()))
+
+
+def resolve_methods(specs: Sequence[str], options: Options) -> dict[str, Method]:
+    """The methods that `--model` arguments stand for, by label."""
+    methods: dict[str, Method] = {}
+    for spec in specs:
+        for label, method in _resolve(spec, options).items():
+            if methods.setdefault(label, method).digest != method.digest:
+                raise ValueError(f"Two different models are labelled {label!r}. Rename one: --model LABEL={spec}")
+    if options.members and not any(each.card for each in methods.values()):
+        logger.warning("The ensemble size applies to pretrained models only, and none was named.")
+    if (options.trials or options.tune_seconds) and not any(each.search_seconds for each in methods.values()):
+        logger.warning("The limits on tuning apply to -tuned baselines only, and none was named.")
+    if options.device not in ("auto", "cpu") and all(each.device == "cpu" for each in methods.values()):
+        logger.warning("These models run on the CPU, whatever the device.")
+    return methods
+
+
+def _resolve(spec: str, options: Options) -> dict[str, Method]:
+    label, name = "", spec
+    # A path may have an equals sign in it too.
+    if "=" in spec and not any(Path(path).expanduser().is_file() for path in _files_named_by(spec)):
+        label, _, name = (part.strip() for part in spec.partition("="))
+    path = Path(name).expanduser()
+    if name in BASELINES | TUNED:
+        return {label or name: conventional(name, options)}
+    if name in model_names():
+        return {label or name: pretrained(name, options)}
+    if path.is_file() and path.suffix != ".py":
+        return {label or _checkpoint_label(path): pretrained(str(path.resolve()), options)}
+    if name and path.is_dir():
+        return _training_run(path, label, options)
+    if FACTORY.fullmatch(name):
+        return {label or _distinct(name.rpartition(":")[2], "own"): factory(name, options)}
+    raise ValueError(
+        f"Unknown model {name!r}. Choose from: {', '.join(_built_in())}.\n"
+        "Or give a checkpoint's path, a training run's folder, or file.py:factory."
+    )
+
+
+def _files_named_by(spec: str) -> list[str]:
+    return [spec, f"{spec}/run.json", spec.rpartition(":")[0]]
+
+
+def _training_run(folder: Path, label: str, options: Options) -> dict[str, Method]:
+    finals = sorted(folder.resolve().glob("final/[!.]*.safetensors"))
+    if not finals:
+        raise ValueError(f"{folder} has no checkpoint in final/. Let its training end, or give a checkpoint's path.")
+    labels = [f"{label}-{path.stem}" if label else _checkpoint_label(path) for path in finals]
+    if label and len(finals) == 1:
+        labels = [label]
+    return {label: pretrained(str(path), options) for label, path in zip(labels, finals, strict=True)}
+
+
+def _checkpoint_label(path: Path) -> str:
+    """Every training run names its files as the shipped models are named, so a label says which run, and which step."""
+    folder = Path(os.path.abspath(path)).parent  # noqa: PTH100 - a link keeps its own name
+    if folder.name == "final":
+        return f"{folder.parent.name}-{path.stem}"
+    if folder.name.isdecimal() and folder.parent.name in ("checkpoints", "saves"):
+        return f"{folder.parent.parent.name}-{path.stem}-step{int(folder.name)}"
+    return _distinct(path.stem, folder.name)
+
+
+def _distinct(label: str, prefix: str) -> str:
+    return f"{prefix}-{label}" if label in _built_in() else label
+
+
+def _built_in() -> list[str]:
+    return [*model_names(), *BASELINES, *TUNED]
