@@ -15,7 +15,7 @@ from gistbench.harness.digests import array_checksum
 # Part of every result's key: raise it when the output changes for any table.
 CLEANING_VERSION = 1
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-DATE_PARTS = ("seconds", "year", "month", "day", "dayofweek")
+DATE_PARTS = ("seconds", "year", "month", "day", "day_of_week")
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ class _DatePart:
 
     def encode(self, column: pd.Series) -> np.ndarray:
         # Only ISO dates are recognised, since 01/02/2024 has two readings.
-        dates = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
+        values = column.astype(str) if pd.api.types.is_numeric_dtype(column) else column
+        dates = pd.to_datetime(values, format="ISO8601", errors="coerce", utc=True)
         if column.notna().any() and dates.isna().all():
             raise ValueError(f"Column {self.source!r} held dates in training, but now does not.")
         if self.part == "seconds":

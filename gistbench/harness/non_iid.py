@@ -64,6 +64,6 @@ def _with_date_parts(table: pd.DataFrame, with_hours: dict[str, bool]) -> pd.Dat
         parts[f"{name} seconds"] = (table[name] - pd.Timestamp(0)).dt.total_seconds()
         for unit, period in PERIODS.items():
             if unit != "hour" or has_hours:
-                angle = 2 * np.pi * (dates.weekday + 1 if unit == "weekday" else getattr(dates, unit)) / period
+                angle = 2 * np.pi * (dates.day_of_week + 1 if unit == "weekday" else getattr(dates, unit)) / period
                 parts[f"{name} {unit} sin"], parts[f"{name} {unit} cos"] = np.sin(angle), np.cos(angle)
     return table.drop(columns=list(with_hours)).join(pd.DataFrame(parts, table.index, dtype=np.float64))

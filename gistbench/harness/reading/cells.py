@@ -49,7 +49,7 @@ def read_sheet_cells(path: Path, sheet: str | None, header_line: int | None) -> 
     with book:
         if sheet is not None and sheet not in book.sheet_names:
             raise ValueError(f"{path} has no sheet {sheet!r}. It has: {', '.join(book.sheet_names)}.")
-        sheets = book.parse([sheet] if sheet else None, header=None, dtype=object, na_filter=False)
+        sheets = pd.read_excel(book, [sheet] if sheet else None, header=None, dtype=object, na_filter=False)
     filled = {name: grid for name, grid in sheets.items() if not grid.empty}
     if len(filled) > 1:
         raise ValueError(f"{path} has several sheets: {', '.join(filled)}. Choose one with --sheet.")

@@ -54,6 +54,8 @@ def _throwaway_cache(config: Any) -> Iterator[None]:
         patch.multiple(config, _root_cache_directory=Path(folder), connection_n_retries=2, retry_policy="human"),
         # It also logs tracebacks of the errors that we report in one line.
         patch.multiple(logger, handlers=[logging.NullHandler()], propagate=False),
+        # And it calls `logging.warning`, which would install a handler that prints our own messages a second time.
+        patch.object(logging.root, "handlers", logging.root.handlers or [logging.NullHandler()]),
     ):
         yield
 

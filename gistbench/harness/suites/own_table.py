@@ -46,7 +46,7 @@ def table_suite(
 def labelled_rows(table: pd.DataFrame, target: str, drop: Sequence[str]) -> tuple[pd.DataFrame, pd.Series]:
     """The features and the labels of the rows that have a target. The labels keep the table's index."""
     target = find_column(table, target, "--target")
-    labels = table[target].dropna().convert_dtypes(convert_string=False)
+    labels = table[target].dropna().convert_dtypes()
     if n_blank := len(table) - len(labels):
         logger.warning("Left out the rows whose %s is blank: %d of %d.", target, n_blank, len(table))
     counts = labels.value_counts().loc[lambda counts: counts > 0]

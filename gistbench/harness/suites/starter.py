@@ -30,8 +30,8 @@ NAMES = (
 
 
 def read_packaged(name: str) -> Dataset:
-    # The default float parser may be off in the last bit, which would reach the digest.
-    table = pd.read_csv(TABLES / f"{name}.csv.gz", float_precision="round_trip", keep_default_na=False, na_values="")
+    # The default parser of pandas 2 may be off in the last bit of a float, which would reach the digest.
+    table = pd.read_csv(TABLES / f"{name}.csv.gz", engine="pyarrow", keep_default_na=False, na_values=[""])
     labels = table.pop("target").astype(str)
     table = table.astype(dict.fromkeys(table.select_dtypes(exclude="number"), "category"))
     return build_dataset(name, table, labels, stratified_folds(pd.factorize(labels, sort=True)[0], N_FOLDS))
