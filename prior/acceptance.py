@@ -38,5 +38,7 @@ def is_predictable(draws: Draws, X: np.ndarray, labels: np.ndarray, n_classes: i
             gain = np.where(n_votes > 0, gain, 0)
             if gain.mean() > _CERTAIN_Z * gain.std() / np.sqrt(len(gain)):
                 return True
-    resampled = gain.take(draws.rng.integers(len(gain), size=(N_RESAMPLES, len(gain)), dtype=np.int32))
+    if gain.mean() <= 0:
+        return False
+    resampled = gain.take(draws.positions(len(gain), N_RESAMPLES * len(gain))).reshape(N_RESAMPLES, -1)
     return bool(np.mean(resampled.mean(axis=1) <= 0) < SIGNIFICANCE)

@@ -8,19 +8,24 @@ OUTLIER_DEVIATIONS = 4.0
 
 
 @kernel
+def mean_and_deviation(values: np.ndarray) -> tuple[float, float]:
+    total = squares = 0.0
+    for r in range(len(values)):
+        total += values[r]
+    mean = total / len(values)
+    for r in range(len(values)):
+        squares += (values[r] - mean) ** 2
+    return mean, np.sqrt(squares / len(values))
+
+
+@kernel
 def standardise(x: np.ndarray, epsilon: float) -> np.ndarray:
     """Centre each dimension, and divide it by its deviation plus `epsilon`."""
     out = np.empty_like(x)
-    n_rows = x.shape[1]
     for j in range(len(x)):
-        total = squares = 0.0
-        for r in range(n_rows):
-            total += x[j, r]
-        mean = total / n_rows
-        for r in range(n_rows):
-            squares += (x[j, r] - mean) ** 2
-        centre, factor = np.float32(mean), np.float32(1 / (np.sqrt(squares / n_rows) + epsilon))
-        for r in range(n_rows):
+        mean, deviation = mean_and_deviation(x[j])
+        centre, factor = np.float32(mean), np.float32(1 / (deviation + epsilon))
+        for r in range(x.shape[1]):
             out[j, r] = (x[j, r] - centre) * factor
     return out
 

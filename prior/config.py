@@ -29,7 +29,9 @@ class PriorConfig:
             raise ValueError(f"arm must be one of {', '.join(ARMS)}; got {self.arm!r}.")
         check_budget(self.beta, self.policy, self.max_std)
         if not isinstance(self.generators, Mapping) or not set(self.generators) <= set(GENERATORS):
-            raise ValueError(f"generators must give weights to some of {', '.join(GENERATORS)}; got {self.generators!r}.")
+            raise ValueError(
+                f"generators must give weights to some of {', '.join(GENERATORS)}; got {self.generators!r}."
+            )
         weights = self.generators.values()
         if not all(isinstance(weight, Real) and 0 <= weight < math.inf for weight in weights) or not any(weights):
             raise ValueError(f"generators needs weights of at least 0, not all 0; got {self.generators!r}.")

@@ -4,11 +4,12 @@ import hashlib
 import math
 import struct
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from prior.noise import normals, units
+from prior import noise
 
 Option = TypeVar("Option")
 
@@ -26,7 +27,7 @@ class Streams:
 
     def open(self, name: str) -> "Draws":
         """The stream from its start: opening it again repeats its numbers."""
-        return Draws(np.random.default_rng(int.from_bytes(_digest(self._key, "stream", name))), self)
+        return Draws(int.from_bytes(_digest(self._key, "stream", name)), self)
 
     def tied_law(self, name: str) -> tuple[float, float]:
         """Beta(mt, (1 - m)t), with m ~ U(0, 1) and t ~ LU(0.1, 10^4), whichever stream asks first."""
@@ -40,9 +41,12 @@ class Streams:
 class Draws:
     """One stream. Scalars drawn under the same `tie` resemble each other throughout an attempt."""
 
-    def __init__(self, rng: np.random.Generator, streams: Streams) -> None:
-        self.rng = rng
-        self._streams = streams
+    def __init__(self, seed: int, streams: Streams) -> None:
+        self._seed, self._streams = seed, streams
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self._seed)
 
     def quantiles(self, tie: str, size: int) -> np.ndarray:
         return self.rng.beta(*self._streams.tied_law(tie), size)
@@ -72,21 +76,23 @@ class Draws:
         return self.rng.bit_generator.random_raw() >> 1
 
     def normal(self, *shape: int) -> np.ndarray:
-        return normals(self.key(), math.prod(shape)).reshape(shape)
+        return noise.normals(self.key(), math.prod(shape)).reshape(shape)
 
     def unit(self, *shape: int) -> np.ndarray:
-        return units(self.key(), math.prod(shape)).reshape(shape)
+        return noise.units(self.key(), math.prod(shape)).reshape(shape)
+
+    def positions(self, n: int, count: int) -> np.ndarray:
+        """`count` numbers below n, with replacement."""
+        return noise.positions(self.key(), n, count)
 
     def distinct(self, n: int, count: int) -> np.ndarray:
         """`count` different numbers below n, or all n of them if there are too few."""
-        return self.rng.choice(n, min(count, n), replace=False)
+        return noise.distinct_positions(self.key(), n, min(count, n))
 
     def weighted(self, weights: np.ndarray, count: int) -> np.ndarray:
         """`count` positions, with replacement and in proportion to their weights."""
-        cumulative = np.cumsum(weights, dtype=np.float64)
-        return np.searchsorted(cumulative[:-1], self.rng.random(count) * cumulative[-1], side="right")
+        return noise.weighted_positions(self.key(), np.asarray(weights, np.float64), count)
 
-    def classes(self, weights: np.ndarray) -> np.ndarray:
-        """One class for each row, in proportion to `weights` (classes, rows)."""
-        cumulative = np.cumsum(weights, axis=0)
-        return (cumulative[:-1] <= self.rng.random(weights.shape[1]) * cumulative[-1]).sum(axis=0)
+    def classes(self, probabilities: np.ndarray) -> np.ndarray:
+        """One class for each row, from probabilities (classes, rows)."""
+        return noise.classes(self.key(), np.ascontiguousarray(probabilities, np.float64))

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from prior.kernels import kernel
 from prior.draws import Draws
+from prior.kernels import kernel
 
 N_TREES = 25
 DEPTH = 6
@@ -96,6 +96,6 @@ def growing_forest(draws: Draws, X: np.ndarray, y: np.ndarray, n_classes: int) -
     padded[:, :n_features] = X
     votes = np.zeros((n_rows, n_classes), np.float32)
     for _ in range(N_TREES):
-        weight = np.bincount(draws.rng.integers(n_rows, size=n_rows), minlength=n_rows).astype(np.float32)
+        weight = np.bincount(draws.positions(n_rows, n_rows), minlength=n_rows).astype(np.float32)
         _add_tree(padded, y, weight, draws.unit(N_INNER_NODES, padded.shape[1]), votes)
         yield votes

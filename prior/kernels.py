@@ -73,3 +73,20 @@ def cosines_in_place(turns: np.ndarray, phases: np.ndarray) -> np.ndarray:
         for r in range(len(values)):
             values[r] = cos_of_turns(values[r] + phase)
     return turns
+
+
+@kernel
+def softmax_in_place(logits: np.ndarray) -> np.ndarray:
+    """Along the first axis. Shares below e^-50 are raised to it: their products would be subnormal, which is slow."""
+    highest, total = logits[0].copy(), np.zeros(logits.shape[1], np.float32)
+    for k in range(len(logits)):
+        for r in range(len(total)):
+            highest[r] = max(highest[r], logits[k, r])
+    for k in range(len(logits)):
+        for r in range(len(total)):
+            logits[k, r] = exp(max(logits[k, r] - highest[r], f32(-50)))
+            total[r] += logits[k, r]
+    for k in range(len(logits)):
+        for r in range(len(total)):
+            logits[k, r] /= total[r]
+    return logits

@@ -1,4 +1,4 @@
-"""Arrays of float32 noise from one key. Element i is a hash of key and i, so the loops vectorise; numpy's do not."""
+"""Random arrays from one key. Element i is a hash of the key and i, so the loops vectorise; numpy's do not."""
 
 import numpy as np
 
@@ -15,16 +15,16 @@ def _hash(key: int, index: int) -> np.uint64:
 
 
 @kernel
-def unit_at(key: int, index: int) -> np.float32:
-    """Uniform on [0, 1)."""
-    return f32(np.int32(_hash(key, index) >> np.uint64(40))) * f32(2.0**-24)
+def _double_at(key: int, index: int) -> float:
+    return np.int64(_hash(key, index) >> np.uint64(11)) * 2.0**-53
 
 
 @kernel
 def units(key: int, size: int) -> np.ndarray:
+    """Uniform on [0, 1)."""
     out = np.empty(size, np.float32)
     for i in range(size):
-        out[i] = unit_at(key, i)
+        out[i] = f32(np.int32(_hash(key, i) >> np.uint64(40))) * f32(2.0**-24)
     return out
 
 
@@ -40,3 +40,44 @@ def normals(key: int, size: int) -> np.ndarray:
         turns = f32(np.int32(bits)) * f32(2.0**-32)
         first[i], second[i] = radius * cos_of_turns(turns), radius * cos_of_turns(turns + f32(0.25))
     return out[:size]
+
+
+@kernel
+def distinct_positions(key: int, n: int, count: int) -> np.ndarray:
+    """The start of a Fisher-Yates shuffle of 0..n-1."""
+    order = np.arange(n)
+    for i in range(count):
+        other = i + int(_double_at(key, i) * (n - i))
+        order[i], order[other] = order[other], order[i]
+    return order[:count]
+
+
+@kernel
+def positions(key: int, n: int, count: int) -> np.ndarray:
+    out = np.empty(count, np.int64)
+    for i in range(count):
+        out[i] = int(_double_at(key, i) * n)
+    return out
+
+
+@kernel
+def weighted_positions(key: int, weights: np.ndarray, count: int) -> np.ndarray:
+    cumulative = np.cumsum(weights)
+    out = np.empty(count, np.int64)
+    for i in range(count):
+        out[i] = np.searchsorted(cumulative[:-1], _double_at(key, i) * cumulative[-1], side="right")
+    return out
+
+
+@kernel
+def classes(key: int, probabilities: np.ndarray) -> np.ndarray:
+    """One class for each row, from probabilities (classes, rows)."""
+    n_classes, n_rows = probabilities.shape
+    left, out = np.empty(n_rows), np.zeros(n_rows, np.int64)
+    for r in range(n_rows):
+        left[r] = _double_at(key, r)
+    for k in range(n_classes - 1):
+        for r in range(n_rows):
+            left[r] -= probabilities[k, r]
+            out[r] += left[r] >= 0
+    return out

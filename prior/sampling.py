@@ -30,7 +30,12 @@ def _checked(name: str, value: object, low: int, high: int) -> int:
 
 
 def _draw_shape(
-    draws: Draws, generator: Generator, n_rows: int, n_context: int | None, n_features: int | None, n_classes: int | None
+    draws: Draws,
+    generator: Generator,
+    n_rows: int,
+    n_context: int | None,
+    n_features: int | None,
+    n_classes: int | None,
 ) -> Shape:
     """The sizes that were left open are drawn as in stage 1 of TabICLv2, and are kept through all attempts."""
     n_rows = _checked("n_rows", n_rows, MIN_ROWS, MAX_ROWS)

@@ -1,6 +1,7 @@
 """A synthetic task, as a model is trained on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 
 import numpy as np
 
@@ -24,3 +25,38 @@ class Task:
     sigma: float | None = None
     kind: str = "one_hot"
     attempts: int | None = None
+
+
+def _require(condition: object, requirement: str) -> None:
+    if not condition:
+        raise ValueError(requirement)
+
+
+def checked_task(
+    task: object, n_rows: int | None, n_context: int | None, n_features: int | None, n_classes: int | None
+) -> Task:
+    """A task from outside the prior, with our dtypes. It must be whole, and of the sizes that were asked for."""
+    if not isinstance(task, Task):
+        raise ValueError(f"it must be a gistbench.Task, not a {type(task).__name__}.")
+    with np.errstate(over="ignore"):
+        X, y, targets = np.asarray(task.X, np.float32), np.asarray(task.y), np.asarray(task.targets, np.float32)
+    _require(X.ndim == 2 and len(X) == n_rows, f"X must be ({n_rows} rows, features), not {X.shape}.")
+    _require(1 <= X.shape[1] <= (n_features or np.inf), f"X has {X.shape[1]} features; {n_features} were asked for.")
+    _require(np.isfinite(X).all(), "X must be finite.")
+    _require(
+        targets.ndim == 2 and len(targets) == n_rows, f"targets must be ({n_rows} rows, classes), not {targets.shape}."
+    )
+    width = targets.shape[1]
+    _require(
+        2 <= width <= (n_classes or np.inf), f"targets has {width} classes; 2 to {n_classes or 'any'} are allowed."
+    )
+    is_law = (targets >= 0).all() and np.allclose(targets.sum(axis=1), 1, atol=1e-3)
+    _require(is_law, "each row of targets must be probabilities that sum to one.")
+    is_classes = y.shape == (n_rows,) and y.dtype.kind in "biuf" and np.isin(y, np.arange(width)).all()
+    _require(is_classes, f"y must hold a class from 0 to {width - 1} for each of {n_rows} rows.")
+    _require(
+        isinstance(task.n_context, Integral) and 0 < task.n_context < len(X), "n_context must leave rows on each side."
+    )
+    _require(n_context in (None, task.n_context), f"n_context is {task.n_context}; {n_context} was asked for.")
+    _require(task.kind in KINDS, f"kind must be one of {', '.join(KINDS)}, not {task.kind!r}.")
+    return replace(task, X=X, y=y.astype(np.int64), targets=targets, n_context=int(task.n_context))

@@ -5,6 +5,7 @@ import numpy as np
 from prior.columns import standardise
 from prior.draws import Draws
 from prior.elementwise import COMMON_ACTIVATIONS, Activation, sigmoid, sign, softmax, softplus
+from prior.kernels import kernel
 
 EPSILON = 1e-4
 
@@ -50,10 +51,18 @@ def plain_activation(draws: Draws, x: np.ndarray) -> np.ndarray:
     return draws.choice([_listed] * 8 + [_relu_power, _signed_power, _negative_power, _integer_power])(draws, x)
 
 
+@kernel
+def _recentre(x: np.ndarray, origins: np.ndarray, scale: float) -> np.ndarray:
+    for j in range(len(x)):
+        origin = x[j, origins[j]]
+        for r in range(x.shape[1]):
+            x[j, r] = (x[j, r] - origin) * np.float32(scale)
+    return x
+
+
 def activation(draws: Draws, x: np.ndarray) -> np.ndarray:
     """An activation between two standardisations, centred on values that occur, so that its bend is in the data."""
-    x = standardise(x, EPSILON)
-    x -= x[np.arange(len(x)), draws.rng.integers(x.shape[1], size=len(x))][:, None]
-    x *= draws.log_uniform(1, 10, "activation scale")
+    scale = draws.log_uniform(1, 10, "activation scale")
+    x = _recentre(standardise(x, EPSILON), draws.positions(x.shape[1], len(x)), scale)
     bent = draws.choice([_listed] * 4 + [_relu_power, _signed_power])(draws, x)
     return standardise(np.ascontiguousarray(bent), EPSILON)

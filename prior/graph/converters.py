@@ -7,11 +7,11 @@ import numpy as np
 
 from prior.columns import standardise
 from prior.draws import Draws
-from prior.elementwise import softmax
 from prior.graph.activations import EPSILON
 from prior.graph.functions import cheap_function, nearest_of_rows
 from prior.graph.points import points
-from prior.graph.weights import weight_column
+from prior.graph.weights import weight_rows
+from prior.kernels import kernel, softmax_in_place
 
 NEIGHBOUR_MODES = ("neighbour_id", "neighbour_disc", "neighbour_func", "neighbour_int")
 SOFTMAX_MODES = ("softmax_id", "softmax_disc", "softmax_int")
@@ -63,11 +63,21 @@ def _neighbour(draws: Draws, x: np.ndarray, converter: Converter, is_read: bool)
     return Conversion(category, passed_on)
 
 
+@kernel
+def _class_probabilities(x: np.ndarray, sharpness: float, weights: np.ndarray) -> np.ndarray:
+    """Labels are drawn from these very numbers, so their rounding does not make them less exact as targets."""
+    logits = standardise(x, EPSILON)
+    for k in range(len(logits)):
+        bias = np.float32(np.log(weights[k] + 1e-4))
+        for r in range(logits.shape[1]):
+            logit = np.float32(sharpness) * logits[k, r] + bias
+            logits[k, r] = logit if np.isfinite(logit) else np.float32(0)
+    return softmax_in_place(logits).astype(np.float64)
+
+
 def _softmax(draws: Draws, x: np.ndarray, converter: Converter, is_read: bool) -> Conversion:
-    size = converter.n_categories
-    logits = draws.log_uniform(0.1, 10, "softmax sharpness") * standardise(x, EPSILON)
-    logits += np.log(weight_column(draws, size) + 1e-4)
-    probabilities = softmax(np.where(np.isfinite(logits), logits, 0).astype(np.float64))
+    size, sharpness = converter.n_categories, draws.log_uniform(0.1, 10, "softmax sharpness")
+    probabilities = _class_probabilities(x, sharpness, weight_rows(draws, 1, size)[0])
     category = draws.classes(probabilities)
     if not is_read or converter.mode == "softmax_id":
         return Conversion(category, None, probabilities)

@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
-from prior.kernels import cosines_in_place, kernel
+from prior.columns import mean_and_deviation
 from prior.draws import Draws
-from prior.elementwise import softmax
 from prior.graph.activations import activation
 from prior.graph.distances import nearest, powered_distances
 from prior.graph.matrices import matrices
 from prior.graph.weights import weight_column
+from prior.kernels import cosines_in_place, kernel, softmax_in_place
 
 Function = Callable[[Draws, np.ndarray, int], np.ndarray]
 
@@ -24,46 +23,64 @@ def linear(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:
     return matrices(draws, 1, n_out, len(x))[0] @ x
 
 
-@cache
-def _pairs(n: int) -> tuple[np.ndarray, ...]:
-    return np.triu_indices(n)
+@kernel
+def _monomials(x: np.ndarray, forms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients (outputs, pairs) of the forms, and the product (pairs, rows) of each unordered pair."""
+    n = len(x)
+    coefficients = np.empty((len(forms), n * (n + 1) // 2), np.float32)
+    products = np.empty((n * (n + 1) // 2, x.shape[1]), np.float32)
+    pair = 0
+    for i in range(n):
+        for j in range(i, n):
+            for o in range(len(forms)):
+                coefficients[o, pair] = forms[o, i, j] + forms[o, j, i] if i < j else forms[o, i, i]
+            for r in range(x.shape[1]):
+                products[pair, r] = x[i, r] * x[j, r]
+            pair += 1
+    return coefficients, products
 
 
 def quadratic(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:
     if len(x) > MAX_QUADRATIC_INPUTS:
         x = x[draws.distinct(len(x), MAX_QUADRATIC_INPUTS)]
-    x = np.concatenate([x, np.ones_like(x[:1])])
-    forms = matrices(draws, n_out, len(x), len(x))
-    i, j = _pairs(len(x))
-    products = np.concatenate([x[first] * x[first:] for first in range(len(x))])
-    return (forms[:, i, j] + forms[:, j, i] * (i != j)) @ products
+    x = np.concatenate([x, np.ones((1, x.shape[1]), np.float32)])
+    return np.matmul(*_monomials(x, matrices(draws, n_out, len(x), len(x))))
 
 
 @kernel
-def _sum_of_leaves(x: np.ndarray, dimensions: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-    n_rows, n_out = x.shape[1], leaves.shape[2]
-    total = np.zeros((n_rows, n_out), np.float32)
-    for tree in range(len(leaves)):
-        leaf = np.zeros(n_rows, np.int32)
-        for level in range(dimensions.shape[1]):
-            values, threshold, bit = x[dimensions[tree, level]], thresholds[tree, level], np.int32(1 << level)
-            for r in range(n_rows):
-                leaf[r] += bit if values[r] > threshold else np.int32(0)
+def _split_importance(x: np.ndarray) -> np.ndarray:
+    importance = np.empty(len(x))
+    for j in range(len(x)):
+        deviation = mean_and_deviation(x[j])[1]
+        importance[j] = deviation if 1e-8 < deviation < np.inf else 1e-8
+    return importance
+
+
+@kernel
+def _sum_of_leaves(x: np.ndarray, dimensions: np.ndarray, split_rows: np.ndarray, leaves: np.ndarray) -> np.ndarray:
+    """`leaves` is (trees, leaves, outputs); each level of a tree splits one dimension at one row's value."""
+    (n_trees, _, n_out), n_rows = leaves.shape, x.shape[1]
+    leaf, depth = np.zeros((n_trees, n_rows), np.uint8), len(dimensions) // n_trees
+    for split, dimension in enumerate(dimensions):
+        index, values = leaf[split // depth], x[dimension]
+        threshold = values[split_rows[split]]
         for r in range(n_rows):
-            chosen = leaf[r]
+            index[r] = 2 * index[r] + (values[r] > threshold)
+    total = np.zeros((n_rows, n_out), np.float32)
+    for tree in range(n_trees):
+        for r in range(n_rows):
             for o in range(n_out):
-                total[r, o] += leaves[tree, chosen, o]
+                total[r, o] += leaves[tree, leaf[tree, r], o]
     return total
 
 
 def oblivious_trees(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:
     n_trees, depth = round(draws.log_uniform(1, 128, "trees")), draws.integer(1, 7, "tree depth")
-    deviations = x.std(axis=1)
-    importance = np.where(np.isfinite(deviations), np.maximum(deviations, 1e-8), 1e-8)
-    dimensions = draws.weighted(importance, n_trees * depth).reshape(n_trees, depth)
-    thresholds = x[dimensions, draws.rng.integers(x.shape[1], size=dimensions.shape)]
-    total = _sum_of_leaves(x, dimensions, thresholds, draws.normal(n_trees, 2**depth, n_out))
-    return np.divide(total.T, n_trees, order="C")
+    dimensions = draws.weighted(_split_importance(x), n_trees * depth)
+    split_rows = draws.positions(x.shape[1], n_trees * depth)
+    # Leaves are drawn for a whole number of vector registers, as the remainder of a vectorised loop is slow.
+    leaves = draws.normal(n_trees, 2**depth, -(-n_out // 8) * 8)
+    return np.divide(_sum_of_leaves(x, dimensions, split_rows, leaves).T[:n_out], n_trees, order="C")
 
 
 def nearest_of_rows(draws: Draws, x: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -103,12 +120,11 @@ def mlp(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:
 
 def soft_assignment(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:
     count = draws.log_integer(2, max(16, 2 * n_out), "components")
-    centres = x.take(draws.rng.integers(x.shape[1], size=count), axis=1) + draws.normal(len(x), count)
+    centres = x.take(draws.positions(x.shape[1], count), axis=1) + draws.normal(len(x), count)
     log_widths = draws.uniform(0, 1, "component spread") * draws.normal(count, 1)
     p, q = draws.log_uniform(1, 4, "component norm"), draws.uniform(1, 2, "component exponent")
     logits = -log_widths - powered_distances(x, centres, p) ** (q / p) * np.exp(-q * log_widths)
-    # The floor keeps subnormal numbers, which are slow, out of the matrix product.
-    return linear(draws, softmax(np.maximum(logits - logits.max(axis=0), -50)), n_out)
+    return linear(draws, softmax_in_place(logits), n_out)
 
 
 def product(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:

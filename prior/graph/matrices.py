@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from prior.kernels import kernel
 from prior.draws import Draws
-from prior.elementwise import sign
 from prior.graph.activations import plain_activation
 from prior.graph.weights import weight_rows
+from prior.kernels import exp, kernel
+from prior.noise import normals
 
 MatrixKind = Callable[[Draws, int, int, int], np.ndarray]
 
@@ -38,20 +38,42 @@ def _decaying_spectrum(draws: Draws, count: int, n: int, m: int) -> np.ndarray:
     return (draws.normal(count, n, rank) * weight_rows(draws, count, rank)[:, None]) @ draws.normal(count, rank, m)
 
 
-def _mixture_points(draws: Draws, count: int) -> np.ndarray:
-    """Points (count, 3) from a random mixture of Gaussians."""
-    n_components = draws.log_integer(1, 15, "mixture components")
-    component = draws.weighted(weight_rows(draws, 1, n_components)[0], count)
-    factors = draws.normal(n_components, 3, 3) * weight_rows(draws, n_components, 3)[:, None]
-    factors *= np.exp(draws.normal(1) + draws.normal(1) * draws.normal(n_components, 1, 1))
-    return draws.normal(n_components, 3)[component] + np.einsum("pij,pj->pi", factors[component], draws.normal(count, 3))
+@kernel
+def _signed_decay(points: np.ndarray, n: int, rate: float, coins: np.ndarray) -> np.ndarray:
+    """Random signs times exp(-rate * distance), between the first n of points (count, 3, n + m) and the other m."""
+    for b in range(len(points)):
+        x, y, z = points[b, 0], points[b, 1], points[b, 2]
+        for i in range(n):
+            for j in range(coins.shape[2]):
+                distance = np.sqrt((x[i] - x[n + j]) ** 2 + (y[i] - y[n + j]) ** 2 + (z[i] - z[n + j]) ** 2)
+                coins[b, i, j] = np.copysign(exp(-np.float32(rate) * distance), coins[b, i, j] - np.float32(0.5))
+    return coins
+
+
+@kernel
+def _mixture_points(component: np.ndarray, axis_weights: np.ndarray, keys: tuple[int, int]) -> np.ndarray:
+    """Points (count, 3, length), each from its `component` (count, length) of a random mixture of Gaussians."""
+    (count, length), n_components = component.shape, len(axis_weights)
+    drawn = normals(keys[0], 2 + 13 * n_components)
+    # For each component: a centre (3), a factor (3 x 3) and the normal behind the factor's size.
+    own = drawn[2:].reshape(n_components, 13)
+    points, noise = np.empty((count, 3, length), np.float32), normals(keys[1], 3 * component.size)
+    for b in range(count):
+        for i in range(length):
+            c = component[b, i]
+            size, start = exp(drawn[0] + drawn[1] * own[c, 12]), 3 * (b * length + i)
+            for axis in range(3):
+                points[b, axis, i] = own[c, axis]
+                for k in range(3):
+                    points[b, axis, i] += size * own[c, 3 + 3 * axis + k] * axis_weights[c, k] * noise[start + k]
+    return points
 
 
 def _laplace_kernel(draws: Draws, count: int, n: int, m: int) -> np.ndarray:
-    points = _mixture_points(draws, count * (n + m)).T.reshape(3, count, n + m)
-    squared = sum((axis[:, :n, None] - axis[:, None, n:]) ** 2 for axis in points)
-    decay = np.exp(-draws.log_uniform(0.1, 10, "kernel decay") * np.sqrt(squared))
-    return decay * sign(draws.unit(count, n, m) - 0.5)
+    n_components = draws.log_integer(1, 15, "mixture components")
+    component = draws.weighted(weight_rows(draws, 1, n_components)[0], count * (n + m)).reshape(count, n + m)
+    points = _mixture_points(component, weight_rows(draws, n_components, 3), (draws.key(), draws.key()))
+    return _signed_decay(points, n, draws.log_uniform(0.1, 10, "kernel decay"), draws.unit(count, n, m))
 
 
 def _activated(draws: Draws, count: int, n: int, m: int) -> np.ndarray:
@@ -63,6 +85,11 @@ _SIMPLE_KINDS: tuple[MatrixKind, ...] = (_normal, _weighted, _decaying_spectrum,
 MATRIX_KINDS = (*_SIMPLE_KINDS, _activated)
 
 
+@kernel
+def _jittered_unit_rows(drawn: np.ndarray, key: int) -> np.ndarray:
+    noisy = drawn.ravel() + np.float32(1e-6) * normals(key, drawn.size)
+    return _unit_rows(noisy.reshape(-1, drawn.shape[2])).reshape(drawn.shape)
+
+
 def matrices(draws: Draws, count: int, n: int, m: int, kinds: Sequence[MatrixKind] = MATRIX_KINDS) -> np.ndarray:
-    noisy = draws.choice(kinds)(draws, count, n, m) + 1e-6 * draws.normal(count, n, m)
-    return _unit_rows(np.ascontiguousarray(noisy).reshape(count * n, m)).reshape(count, n, m)
+    return _jittered_unit_rows(np.ascontiguousarray(draws.choice(kinds)(draws, count, n, m)), draws.key())

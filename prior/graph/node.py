@@ -60,7 +60,7 @@ def run_node(draws: Draws, parents: Sequence[np.ndarray], sizes: dict[int, int],
     for column, converter in converters.items():
         slices[column] = dimensions = slice(start, start + converter.width)
         conversions[column] = conversion = convert(draws, x[dimensions], converter, is_read)
-        if conversion.passed_on is not None:
-            values[dimensions] = scale * conversion.passed_on
+        if is_read and conversion.passed_on is not None:
+            np.multiply(conversion.passed_on, scale, out=values[dimensions], casting="unsafe")
         start += converter.width
     return Node(values, scale, conversions, slices)

@@ -21,7 +21,9 @@ def draft_graph(streams: Streams, shape: Shape) -> Draft:
                 # The target's codes are needed even without children: they decide whether its budget is feasible.
                 is_read = node == home or structure.has_children(node)
                 inputs = [nodes[parent].values for parent in parents]
-                nodes[node] = run_node(streams.open(f"node {node}"), inputs, structure.sizes[node], shape.n_rows, is_read)
+                nodes[node] = run_node(
+                    streams.open(f"node {node}"), inputs, structure.sizes[node], shape.n_rows, is_read
+                )
 
     # The nodes that cannot see the drawn class, which all arms share.
     shared: dict[int, Node] = {}
@@ -40,7 +42,9 @@ def draft_graph(streams: Streams, shape: Shape) -> Draft:
     return Draft(
         labels=target.column.astype(np.int64),
         columns=columns,
-        probabilities=None if target.probabilities is None else target.probabilities.T,
+        probabilities=None
+        if target.probabilities is None
+        else (target.probabilities / target.probabilities.sum(axis=0)).T,
         codes=None if target.codes is None else target.codes.T.astype(np.float64),
         # Only nodes with a feature at or below them are in the structure, so any descendant leads to one.
         class_reaches_features=target.codes is not None and bool(downstream),

@@ -13,7 +13,9 @@ _LOWEST_LOG_WEIGHT = -40.0
 
 
 @kernel
-def _weight_rows(decay_quantiles: np.ndarray, spread_quantiles: np.ndarray, n: int, keys: tuple[int, int]) -> np.ndarray:
+def _weight_rows(
+    decay_quantiles: np.ndarray, spread_quantiles: np.ndarray, n: int, keys: tuple[int, int]
+) -> np.ndarray:
     count = len(decay_quantiles)
     weights, shuffle = normals(keys[0], count * n).reshape(count, n), units(keys[1], count * n).reshape(count, n)
     log_ranks = np.empty(n, np.float32)

@@ -34,7 +34,9 @@ class Noise:
         self.varies = skewed_choice(draws, [True, False])
 
     def deviations(self, n_units: int) -> np.ndarray:
-        return self.scale * (np.abs(self.draws.normal(n_units, 1)) if self.varies else np.ones((n_units, 1), np.float32))
+        return self.scale * (
+            np.abs(self.draws.normal(n_units, 1)) if self.varies else np.ones((n_units, 1), np.float32)
+        )
 
     def add_to(self, x: np.ndarray) -> np.ndarray:
         return x + self.deviations(len(x)) * self.draws.normal(*x.shape)

@@ -1,0 +1,17 @@
+"""Argument types that several commands share."""
+
+import argparse
+
+
+def _whole_number(text: str, least: int) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+    return int(text)
+
+
+def count(text: str) -> int:
+    return _whole_number(text, 1)
+
+
+def seed(text: str) -> int:
+    return _whole_number(text, 0)

@@ -1,0 +1,68 @@
+"""`gistbench prior`: draw or audit the synthetic tasks."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from gistbench.cli.arguments import count, seed
+
+logger = logging.getLogger(__name__)
+
+MAX_GALLERY = 100
+
+
+def _weight(text: str) -> tuple[str, float]:
+    name, _, weight = text.partition("=")
+    try:
+        return name, float(weight or 1)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME or NAME=WEIGHT") from None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+    for action, summary, n_tasks, n_rows in (
+        ("show", "draw a gallery of tasks with their targets", 12, 512),
+        ("audit", "measure coverage, and check that targets are exact", 300, 512),
+    ):
+        add = actions.add_parser(action, help=summary, description=summary, allow_abbrev=False).add_argument
+        add("--arm", default="gist", help="gist (the default), hard, channel or LABEL=FILE.py:FUNCTION")
+        add("--beta", type=float, default=0.15, metavar="B", help="the entropy budget (default: %(default)s)")
+        add("--policy", default="binary_cap", help="binary_cap (the default) or relative")
+        add("--max-std", type=float, metavar="S", help="a cap on the channel's noise scale")
+        add(
+            "--generator", type=_weight, action="append", metavar="NAME[=WEIGHT]", help="graph (the default), mlp, tree"
+        )
+        add("--tasks", type=count, default=n_tasks, metavar="N", help="how many tasks (default: %(default)s)")
+        add("--rows", type=count, default=n_rows, metavar="N", help="rows of each (default: %(default)s)")
+        add("--seed", type=seed, default=0, metavar="S", help="the first task's seed; the next ones count up")
+        add("--output", type=Path, default=f"prior-{action}.png", metavar="FILE", help="PNG, PDF or SVG (%(default)s)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    from prior.audit.figures import check_picture_path, draw_audit, draw_gallery
+    from prior.audit.gallery import choose_examples
+    from prior.audit.survey import survey
+    from prior.audit.text import format_survey
+    from prior.config import PriorConfig
+    from prior.sources import parse_source, sample_sources
+
+    generators = dict(args.generator or [("graph", 1.0)])
+    config = PriorConfig(beta=args.beta, policy=args.policy, max_std=args.max_std, generators=generators)
+    source, picture = parse_source(args.arm, config), args.output.expanduser()
+    check_picture_path(picture)
+    exact = True
+    if args.action == "show":
+        if args.tasks > MAX_GALLERY:
+            raise ValueError(f"A gallery holds at most {MAX_GALLERY} tasks. `gistbench prior audit` takes any number.")
+        draw_gallery(choose_examples(source, args.tasks, args.rows, args.seed), source.name, picture)
+    else:
+        seeds = tqdm(range(args.seed, args.seed + args.tasks), unit="task", disable=None, leave=False)
+        findings = survey(sample_sources([source], task_seed, args.rows)[0] for task_seed in seeds)
+        print(format_survey(findings, source.name))
+        draw_audit(findings, source.name, picture)
+        exact = findings.passed
+    logger.info("Wrote %s.", picture)
+    return 0 if exact else 1
