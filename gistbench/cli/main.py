@@ -15,7 +15,10 @@ COMMANDS = {
     "fetch": "download a suite, so that later runs need no network",
     "report": "print tables and comparisons from stored results",
     "train": "pretrain matched models, one for each arm",
+    "variance": "measure how much conditional targets lower the variance of gradients",
+    "predict": "fit on one file and predict the rows of another",
     "prior": "draw or audit the synthetic tasks",
+    "models": "list, describe or import checkpoints",
 }
 
 
@@ -26,8 +29,9 @@ class _Parser(argparse.ArgumentParser):
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     # An abbreviation that works today would break when a later release adds a flag.
-    parser = _Parser(prog="gistbench", description="Pretrain, benchmark and compare tabular foundation models.",
-                     allow_abbrev=False)
+    parser = _Parser(
+        prog="gistbench", description="Pretrain, benchmark and compare tabular foundation models.", allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=f"gistbench {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
@@ -35,7 +39,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         if argv and argv[0] == name:
             module = importlib.import_module(f"gistbench.cli.{name}")
             module.add_arguments(command)
-            command.set_defaults(handler=module.run)
+            command.set_defaults(handler=module.run, argv=argv)
     return parser.parse_args(argv)
 
 

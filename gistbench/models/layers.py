@@ -1,7 +1,7 @@
 """The pre-norm attention block of TabSwift and TabICLv2. Parameter paths are those of the released checkpoints."""
 
-import math
 from collections.abc import Callable
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,10 @@ from torch import Tensor, nn
 from gistbench.models.network import ContextCache, remember
 
 SSMAX_HIDDEN = 64
+# Past this many keys, attention weights are too large to be held whole.
+MAX_UNFUSED_KEYS = 4096
+# 2 MiB of float32 for each thread.
+PIECE_SIZE = 2**19
 
 # Encodes positions in queries or keys (B, heads, T, head width).
 Rotation = Callable[[Tensor], Tensor]
@@ -24,6 +28,24 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """Softmax attention. In bfloat16 on a CPU, torch's fused kernel is several times slower than plain products."""
+    if queries.is_cpu and values.dtype == torch.bfloat16 and keys.shape[-2] <= MAX_UNFUSED_KEYS:
+        return ((queries * queries.shape[-1] ** -0.5) @ keys.mT).softmax(dim=-1) @ values
+    return F.scaled_dot_product_attention(queries, keys, values)
+
+
+def by_rows(step: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`step(x)`, for a step that treats each row (dimension 1) alone. Prediction on a CPU takes it in pieces.
+
+    Their intermediate values stay in the processor's cache, and need no fresh pages from the system.
+    """
+    if torch.is_grad_enabled() or not x.is_cpu:
+        return step(x)
+    n_pieces = round(x.numel() / (PIECE_SIZE * torch.get_num_threads()))
+    return torch.cat([step(piece) for piece in x.chunk(n_pieces, dim=1)], dim=1) if n_pieces > 1 else step(x)
 
 
 class SSMax(nn.Module):
@@ -41,7 +63,9 @@ class SSMax(nn.Module):
         )
 
     def forward(self, queries: Tensor, n_keys: int) -> Tensor:
-        base = self.base_mlp(queries.new_full((1,), math.log(n_keys))).view(-1, 1, queries.shape[-1])
+        # With math.log, torch.compile would compile again for every length.
+        log_keys = self.base_mlp[0].weight.new_full((1,), n_keys).log()
+        base = self.base_mlp(log_keys).view(-1, 1, queries.shape[-1])
         return queries * base * (1 + torch.tanh(self.query_mlp(queries)))
 
 
@@ -56,6 +80,12 @@ class Attention(nn.Module):
         self.attn_gate = nn.Linear(width, width) if gated else None
         self.ssmax_layer = SSMax(width, n_heads) if ssmax else None
         self.out_proj = zeroed(nn.Linear(width, width))
+
+    def matching(self) -> Self:
+        """Start with keys equal to queries: a row then attends to rows like it, which is slow to learn from noise."""
+        with torch.no_grad():
+            self.in_proj_weight[self.width : 2 * self.width] = self.in_proj_weight[: self.width]
+        return self
 
     def _split_heads(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.n_heads, -1)).transpose(-3, -2)
@@ -75,7 +105,7 @@ class Attention(nn.Module):
             queries, keys = rotate(queries), rotate(keys)
         if self.ssmax_layer is not None:
             queries = self.ssmax_layer(queries, keys.shape[-2])
-        heads = F.scaled_dot_product_attention(queries, keys, values)
+        heads = attend(queries, keys, values)
         joined = heads.transpose(-3, -2).flatten(-2)
         if self.attn_gate is not None:
             joined = joined * torch.sigmoid(self.attn_gate(tokens))

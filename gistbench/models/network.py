@@ -31,6 +31,10 @@ class Network(nn.Module):
     max_features: ClassVar[int | None] = None
     # The paper's D.5 components, each a regular expression for the start of its parameters' paths.
     components: ClassVar[dict[str, str]]
+    # The sizes that the "cpu" and "gpu" presets train.
+    compact_sizes: ClassVar[dict[str, dict[str, Any]]]
+    # The time to train on a table at those sizes, over TabSwift's. The presets divide their steps by it.
+    relative_cost: ClassVar[float] = 1.0
 
     def __init__(self, config: Any) -> None:
         super().__init__()

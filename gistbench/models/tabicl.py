@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gistbench.models.layers import Attention, Block, Rotation, mlp
+from gistbench.models.layers import Attention, Block, Rotation, by_rows, mlp
 from gistbench.models.network import MAX_CLASSES, ContextCache, Network, remember
 
 # Token j of a row holds the features j + 1, j + 2 and j + 4, modulo H.
@@ -67,7 +67,7 @@ class InducedBlock(nn.Module):
     def forward(self, cells: Tensor, n_context: int, cache: ContextCache | None) -> Tensor:
         points = self.ind_vectors.expand(len(cells), -1, -1)
         (summary,) = remember(cache, self, lambda: (self.multihead_attn1.read(points, cells[:, :n_context]),))
-        return self.multihead_attn2.read(cells, summary, cache)
+        return by_rows(lambda piece: self.multihead_attn2.read(piece, summary, cache), cells)
 
 
 class ColumnEmbedder(nn.Module):
@@ -86,15 +86,18 @@ class ColumnEmbedder(nn.Module):
         return cells.unflatten(0, (n_tables, n_features)).transpose(1, 2)  # B, T, H, E
 
 
-def rotary_encoding(n_positions: int, head_width: int, device: torch.device) -> Rotation:
+def rotary_encoding(n_positions: int, n_heads: int, head_width: int, device: torch.device) -> Rotation:
     """Turns channel i with channel i + head_width / 2. The angles are never stored, so float16 cannot round them."""
-    frequencies = ROTARY_BASE ** (-torch.arange(0, head_width, 2, device=device) / head_width)
+    frequencies = ROTARY_BASE ** (-torch.arange(0, head_width, 2, device=device).float() / head_width)
     angles = torch.arange(n_positions, device=device)[:, None] * frequencies
-    cos, sin = angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], dim=1)
+    cos, sin = angles.cos().repeat(1, 2 * n_heads), torch.cat([-angles.sin(), angles.sin()], dim=1).repeat(1, n_heads)
+    # A product with this matrix swaps each head's halves, several times faster than copying runs so short.
+    swap = torch.block_diag(*[torch.eye(head_width, device=device).roll(head_width // 2, dims=1)] * n_heads)
 
-    def rotate(x: Tensor) -> Tensor:
-        n_tokens = x.shape[-2]
-        return (x * cos[:n_tokens] + x.roll(head_width // 2, dims=-1) * sin[:n_tokens]).to(x.dtype)
+    def rotate(heads: Tensor) -> Tensor:
+        x, n_tokens = heads.transpose(1, 2).flatten(2), heads.shape[2]
+        turned = torch.addcmul(x * cos[:n_tokens], F.linear(x, swap.to(x.dtype)), sin[:n_tokens])
+        return turned.to(x.dtype).unflatten(2, (n_heads, head_width)).transpose(1, 2)
 
     return rotate
 
@@ -102,15 +105,18 @@ def rotary_encoding(n_positions: int, head_width: int, device: torch.device) -> 
 class RowInteractor(nn.Module):
     def __init__(self, config: TabICLConfig) -> None:
         super().__init__()
-        self.head_width = config.width // config.n_heads
+        self.n_heads, self.head_width = config.n_heads, config.width // config.n_heads
         self.cls_tokens = nn.Parameter(0.02 * torch.randn(config.n_cls, config.width))
         self.tf_row = Stack(config.n_row_blocks, lambda: Block(Attention(config.width, config.n_heads)))
         self.out_ln = nn.LayerNorm(config.width)
 
     def forward(self, cells: Tensor) -> Tensor:
+        rotate = rotary_encoding(len(self.cls_tokens) + cells.shape[2], self.n_heads, self.head_width, cells.device)
+        return by_rows(lambda piece: self._summarise(piece, rotate), cells)
+
+    def _summarise(self, cells: Tensor, rotate: Rotation) -> Tensor:
         n_tables, n_rows = cells.shape[:2]
         tokens = torch.cat([self.cls_tokens.expand(n_tables, n_rows, -1, -1), cells], dim=2).flatten(0, 1)
-        rotate = rotary_encoding(tokens.shape[1], self.head_width, tokens.device)
         *blocks, last = self.tf_row.blocks
         for block in blocks:
             tokens = block.read(tokens, tokens, rotate=rotate)
@@ -123,7 +129,9 @@ class Predictor(nn.Module):
         super().__init__()
         width = config.width * config.n_cls
         self.y_encoder = LabelEncoder(width)
-        self.tf_icl = Stack(config.n_icl_blocks, lambda: Block(Attention(width, config.n_icl_heads, ssmax=True)))
+        self.tf_icl = Stack(
+            config.n_icl_blocks, lambda: Block(Attention(width, config.n_icl_heads, ssmax=True).matching())
+        )
         self.ln = nn.LayerNorm(width)
         self.decoder = mlp(width, 2 * width, MAX_CLASSES)
 
@@ -142,6 +150,19 @@ class TabICL(Network):
         "TFicl": r"icl_predictor\.(tf_icl|y_encoder|ln)\.",
         "Prediction head": r"icl_predictor\.decoder\.",
     }
+    compact_sizes: ClassVar[dict[str, dict[str, Any]]] = {
+        "cpu": {
+            "width": 32,
+            "n_column_blocks": 1,
+            "n_inducing": 16,
+            "n_row_blocks": 2,
+            "n_icl_blocks": 4,
+            "n_heads": 2,
+            "n_icl_heads": 4,
+        },
+        "gpu": {"width": 64, "n_column_blocks": 2, "n_inducing": 32, "n_icl_blocks": 6, "n_heads": 4, "n_icl_heads": 4},
+    }
+    relative_cost = 2.0
 
     def __init__(self, config: TabICLConfig) -> None:
         super().__init__(config)

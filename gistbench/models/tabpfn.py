@@ -4,13 +4,13 @@ Parameter paths are those of the reference package. G counts a row's tokens: its
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gistbench.models.layers import mlp, zeroed
+from gistbench.models.layers import attend, mlp, zeroed
 from gistbench.models.network import MAX_CLASSES, ContextCache, Network, remember
 
 GROUP_SIZE = 3
@@ -86,20 +86,25 @@ class Projections(nn.Module):
 class RowAttention(Projections):
     def forward(self, rows: Tensor) -> Tensor:
         q, k, v = (self.heads(layer, rows) for layer in (self.q_projection, self.k_projection, self.v_projection))
-        return self.join(F.scaled_dot_product_attention(q, k, v))
+        return self.join(attend(q, k, v))
 
 
 class ColumnAttention(Projections):
     """Context rows use every head's keys and values. Queries use head 0's alone, so only those are cached."""
 
+    def __init__(self, config: TabPFNConfig) -> None:
+        super().__init__(config)
+        # As in `Attention.matching`.
+        self.k_projection.load_state_dict(self.q_projection.state_dict())
+
     def forward(self, columns: Tensor, n_context: int, cache: ContextCache | None, last: bool) -> Tensor:
         keys, values = (self.heads(layer, columns[:, :n_context]) for layer in (self.k_projection, self.v_projection))
         shared = remember(cache, self, lambda: (keys[:, :1].clone(), values[:, :1].clone()))
         queries = self.heads(self.q_projection, columns[:, n_context:])
-        heads = F.scaled_dot_product_attention(queries.flatten(1, 2)[:, None], *shared).reshape(queries.shape)
+        heads = attend(queries.flatten(1, 2)[:, None], *shared).reshape(queries.shape)
         if n_context and not last:
             context_queries = self.heads(self.q_projection, columns[:, :n_context])
-            heads = torch.cat([F.scaled_dot_product_attention(context_queries, keys, values), heads], dim=2)
+            heads = torch.cat([attend(context_queries, keys, values), heads], dim=2)
         return self.join(heads)
 
 
@@ -149,6 +154,11 @@ class TabPFN(Network):
         "Prediction head": r"output_projection\.",
         "Other": r"add_thinking_rows\.",
     }
+    compact_sizes: ClassVar[dict[str, dict[str, Any]]] = {
+        "cpu": {"width": 64, "n_blocks": 4, "n_heads": 2, "n_thinking_rows": 4},
+        "gpu": {"width": 96, "n_blocks": 12, "n_heads": 3, "n_thinking_rows": 16},
+    }
+    relative_cost = 4.0
     group_positions: Tensor
 
     def __init__(self, config: TabPFNConfig) -> None:

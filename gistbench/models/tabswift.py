@@ -1,7 +1,7 @@
 """TabSwift (Liu and Ye, 2026): one token a row, and gated attention over learned registers and the context rows."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -32,7 +32,7 @@ class RowTransformer(nn.Module):
         super().__init__()
         self.register_token_values = nn.Parameter(0.02 * torch.randn(config.n_registers, config.width))
         self.blocks = nn.ModuleList(
-            Block(Attention(config.width, config.n_heads, gated=True)) for _ in range(config.n_blocks)
+            Block(Attention(config.width, config.n_heads, gated=True).matching()) for _ in range(config.n_blocks)
         )
 
     def forward(self, rows: Tensor, n_context: int, cache: ContextCache | None) -> Tensor:
@@ -71,6 +71,10 @@ class TabSwift(Network):
         "Encoders": r"x_linear\.|icl_predictor\.y_encoder",
         "Prediction head": r"icl_predictor\.(reg_)?decoder\.",
         "Other": r"icl_predictor\.(ln\.|tf_icl\.register|tf_icl\.blocks\.\d+\.norm)",
+    }
+    compact_sizes: ClassVar[dict[str, dict[str, Any]]] = {
+        "cpu": {"width": 128, "n_blocks": 6, "n_registers": 8, "regression_parts": False},
+        "gpu": {"width": 192, "n_blocks": 12, "n_registers": 16, "regression_parts": False},
     }
 
     def __init__(self, config: TabSwiftConfig) -> None:

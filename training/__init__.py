@@ -1,0 +1,1 @@
+"""Paired pretraining: the arms of a run share initial weights, table seeds, shapes and schedule."""
