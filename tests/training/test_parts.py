@@ -1,0 +1,120 @@
+"""The loss, the optimiser, the schedule and the batches."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gistbench import Task
+from gistbench.models.architectures import ARCHITECTURES
+from training.arms import plan_arms
+from training.batches import (
+    STEPS_PER_PASS,
+    GroupKey,
+    _draw_shape,
+    augmented,
+    batches_of_group,
+    generate_group,
+    groups_of_step,
+)
+from training.engine import Engine
+from training.learner import Learner
+from training.loss import table_losses
+from training.muon import Muon
+from training.overrides import overridden
+from training.presets import PRESETS, preset_recipe
+
+CPU = preset_recipe("tabswift", "cpu")
+
+
+@given(st.integers(0, 2**32), st.integers(2, 10))
+def test_loss_is_torchs_cross_entropy_over_the_tables_classes(seed, n_classes):
+    generator = torch.Generator().manual_seed(seed)
+    logits, targets = torch.randn(2, 1, 7, 10, generator=generator)
+    targets = targets[..., :n_classes].softmax(dim=-1)
+    loss = table_losses(logits, F.pad(targets, (0, 10 - n_classes)), torch.tensor([n_classes]))
+    assert loss.item() == pytest.approx(F.cross_entropy(logits[0, :, :n_classes], targets[0]).item(), rel=1e-5)
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
+@pytest.mark.parametrize("shape", [(24, 8), (8, 24)])
+def test_muon_takes_torchs_steps(shape):
+    generator = torch.Generator().manual_seed(0)
+    start, *gradients = torch.randn(4, *shape, generator=generator)
+    ours, theirs = torch.nn.Parameter(start.clone()), torch.nn.Parameter(start.clone())
+    muon = Muon([ours], momentum=0.9, weight_decay=0.1, in_bfloat16=False)
+    muon.param_groups[0]["lr"] = 0.01
+    reference = torch.optim.Muon([theirs], 0.01, weight_decay=0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    for gradient in gradients:
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        muon.step()
+        reference.step()
+    # The reference rounds to bfloat16.
+    assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()
+
+
+def test_paper_preset_has_the_papers_schedule():
+    recipe = preset_recipe("tabicl", "paper")
+    assert recipe.milestones() == [0, 1000, 10_000, 20_000, 30_000, 33_000, 36_000]
+    assert [(stage.min_rows, stage.max_rows) for stage in recipe.stages] == [(1024, 1024), (400, 10_240)]
+    assert (recipe.tables_seen(recipe.steps), recipe.reuse, recipe.sizes) == (36_000 * 64, 1, {})
+
+
+def test_rate_warms_up_holds_and_decays():
+    stage = replace(CPU.stages[0], steps=100, learning_rate=1.0, warm_up=0.1, decay=0.4)
+    assert [stage.rate_at(step) for step in (0, 9, 60, 80, 99)] == pytest.approx([0.1, 1, 1, 0.5, 0.025])
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_presets_survive_being_written_out(arch, preset):
+    recipe = preset_recipe(arch, preset)
+    assert overridden(recipe, None, []).digest == recipe.digest
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("in_bfloat16", [False, True])
+def test_each_network_learns_a_batch(arch, in_bfloat16):
+    stage = replace(CPU.stages[0], steps=8, groups_per_step=1, tables_per_group=1, min_rows=48, max_rows=48)
+    recipe = replace(preset_recipe(arch, "cpu"), stages=(stage,), max_features=2)
+    key, sources = GroupKey(0, 0, 0), [arm.source for arm in plan_arms(recipe, ["gist"], [0.15])]
+    batches = batches_of_group(generate_group(recipe, sources, 0, key), 0, key, repeat=0)
+    learner = Learner(recipe, 0, Engine(torch.device("cpu")))
+    learner.in_bfloat16 = in_bfloat16
+    losses = [learner.update(batches) for _ in range(8)]
+    assert losses[-1] < 0.95 * losses[0]
+
+
+@given(st.integers(0, 2**32))
+def test_augmentation_keeps_rows_labels_and_targets_together(seed):
+    rng = np.random.default_rng(seed)
+    targets, y = rng.dirichlet(np.ones(4), 30), rng.integers(4, size=30)
+    task = Task(np.tile(targets[np.arange(30), y][:, None], 3), y, 20, targets)
+    view = augmented(task, rng)
+    np.testing.assert_array_equal(abs(view.X[:, 0]), view.targets[np.arange(30), view.y])
+    np.testing.assert_array_equal(np.sort(view.targets, axis=None), np.sort(targets, axis=None))
+    assert not np.array_equal(abs(view.X), task.X)
+
+
+def test_each_group_is_used_as_often_as_the_recipe_says_and_keeps_its_slot():
+    steps = [groups_of_step(CPU, 0, step) for step in range(2 * CPU.reuse * STEPS_PER_PASS)]
+    uses = Counter((slot, key) for groups in steps for slot, (key, _) in enumerate(groups))
+    assert set(uses.values()) == {CPU.reuse}
+    assert len({use for groups in steps for use in groups}) == uses.total()
+
+
+def test_few_shapes_are_few_and_span_the_limits():
+    rng = np.random.default_rng(0)
+    _, contexts, features = map(set, zip(*(_draw_shape(CPU, CPU.stages[0], rng) for _ in range(3000)), strict=True))
+    assert contexts == {128, 160, 192}
+    assert (min(features), max(features), len(features)) == (2, 100, 22)
+
+
+def test_arms_take_each_beta_and_hard_takes_none():
+    labels = [arm.label("tabicl", 2) for arm in plan_arms(CPU, ["hard", "gist"], [0.15, 0.3])]
+    assert labels == ["hard-tabicl-seed2", "gist-tabicl-seed2", "gist-tabicl-beta0.3-seed2"]
