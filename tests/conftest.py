@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -35,4 +36,7 @@ def cli(capsys):
             status = stop.code
         return (status, *capsys.readouterr())
 
-    return run
+    yield run
+    # They write to this test's captured stream, which is about to close.
+    for package in ("gistbench", "prior", "training", "analysis"):
+        logging.getLogger(package).handlers.clear()

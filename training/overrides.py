@@ -2,7 +2,6 @@
 
 import tomllib
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ def _merged_stages(stages: list[dict[str, Any]], changes: Any) -> list[dict[str,
         if not set(changes) <= set(numbers):
             raise ValueError(f"name a stage by its number, from 1 to {len(stages)}, as in stages.1.steps = 100.")
         changes = [changes.get(number, {}) for number in numbers]
-    return [stage | changed for stage, changed in zip_longest(stages[: len(changes)], changes, fillvalue={})]
+    return [(stages[n] if n < len(stages) else {}) | changed for n, changed in enumerate(changes)]
 
 
 def _apply(settings: dict[str, Any], text: str, origin: object) -> dict[str, Any]:

@@ -19,8 +19,9 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
+from gistbench._files import write_atomically
 from gistbench.models.card import ModelCard, read_card
-from gistbench.models.checkpoint import save_checkpoint, write_atomically
+from gistbench.models.checkpoint import save_checkpoint
 from training.learner import Learner
 from training.recipe import Recipe, recipe_from_settings
 
@@ -37,11 +38,6 @@ def _differences(stored: Any, given: Any, path: str = "") -> Iterator[str]:
             yield from _differences(stored.get(key), given.get(key), f"{path}.{key}".lstrip("."))
     elif stored != given:
         yield f"{path} is {stored!r} there and {given!r} here"
-
-
-def _made_room(file: Path) -> Path:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    return file
 
 
 class RunFolder:
@@ -102,15 +98,15 @@ class RunFolder:
         return self._files("checkpoints", label)
 
     def keep_milestone(self, label: str, learner: Learner, card: ModelCard) -> None:
-        file = _made_room(self.path / "checkpoints" / f"{learner.step:07d}" / f"{label}.safetensors")
+        file = self.path / "checkpoints" / f"{learner.step:07d}" / f"{label}.safetensors"
         save_checkpoint(file, learner.network, card)
 
     def keep_final(self, label: str, learner: Learner, card: ModelCard) -> None:
-        save_checkpoint(_made_room(self.final(label)), learner.network, card, torch.float16)
+        save_checkpoint(self.final(label), learner.network, card, torch.float16)
 
     def save(self, label: str, learner: Learner, card: ModelCard) -> None:
         # The weights go last: a save counts once they are there.
-        file = _made_room(self.save_file(label, learner.step))
+        file = self.save_file(label, learner.step)
         write_atomically(file.with_suffix(".optimiser"), save(learner.optimiser_state()))
         save_checkpoint(file, learner.network, card)
 
@@ -136,7 +132,7 @@ class RunFolder:
 
     def _extend_table(self, kind: str, label: str, columns: Sequence[str], rows: Sequence[Sequence[float]]) -> None:
         """Add rows that start with their step. Those that a killed trainer logged but did not save are replaced."""
-        file = _made_room(self.table_file(kind, label))
+        file = self.table_file(kind, label)
         stored = file.read_text().splitlines()[1:] if file.exists() else []
         kept = [line for line in stored if int(line.partition(",")[0]) < rows[0][0]]
         lines = [",".join(columns), *kept, *(",".join(str(round(value, 6)) for value in row) for row in rows)]

@@ -12,6 +12,7 @@ _PREAMBLE = r"""\documentclass{article}
 \usepackage{array,booktabs,longtable}
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{1ex}
+\setlength{\emergencystretch}{3em}
 \setlength{\LTcapwidth}{\linewidth}
 \begin{document}"""
 

@@ -16,7 +16,7 @@ from analysis.variance.measurement import Measurement, Population, read_measurem
 from analysis.variance.selection import Selection
 from analysis.variance.subjects import Trajectory, find_trajectories
 from analysis.variance.tasks import TABLES_PER_BATCH, draw_episode, population_for
-from gistbench.models.checkpoint import write_atomically
+from gistbench._files import write_atomically
 
 logger = logging.getLogger(__name__)
 

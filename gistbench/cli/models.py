@@ -67,7 +67,6 @@ def _import(args: argparse.Namespace) -> None:
     output = (args.output or Path(f"{args.file.stem}.safetensors")).expanduser()
     if output.exists():
         raise ValueError(f"{output} already exists. Name a new file with --output.")
-    output.parent.mkdir(parents=True, exist_ok=True)
     save_checkpoint(output, network, card)
     if card.arch == "tabpfn":
         logger.warning("The licence of TabPFN's weights also covers this copy, and forbids most uses.")

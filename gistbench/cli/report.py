@@ -100,7 +100,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _load(args: argparse.Namespace) -> "pd.DataFrame":
     from analysis.published import PREFIX, with_published
-    from gistbench.harness.cache import cache_folder
+    from gistbench._files import cache_folder
 
     models = args.model or []
     published = [label for label in models if args.published and label.startswith(PREFIX)]

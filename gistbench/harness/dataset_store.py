@@ -1,4 +1,4 @@
-"""Fetched datasets, in one Parquet layout whatever their source. `docs/results.md` describes the format."""
+"""Fetched datasets, in one Parquet layout whatever their source. `docs/formats.md` describes the format."""
 
 import hashlib
 from dataclasses import asdict
@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from gistbench.harness.cache import cache_folder
+from gistbench._files import cache_folder, write_atomically
 from gistbench.harness.dataset import Dataset, standard_table
 from gistbench.harness.digests import file_checksum
 from gistbench.harness.non_iid import NonIidHandling
-from gistbench.harness.records import DamagedFileError, read_record, write_atomically, write_record
+from gistbench.harness.records import DamagedFileError, read_record, write_record
 from gistbench.harness.splits import Split
 
 FORMAT_VERSION = 1

@@ -1,34 +1,16 @@
 """Small JSON files that are written whole or not at all, and that know their format version and their checksum."""
 
 import json
-import os
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gistbench._files import write_atomically
 from gistbench.harness.digests import digest_of
 
 
 class DamagedFileError(ValueError):
     """A file of ours no longer holds what was written to it."""
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Safe against a kill, a full disk, and another process that writes the same path."""
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise OSError(f"Could not write {path}: {error.strerror}.") from error
 
 
 def write_record(path: Path, fields: Mapping[str, Any], version: int) -> None:

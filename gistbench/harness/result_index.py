@@ -12,9 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gistbench.harness.cache import cache_folder
+from gistbench._files import cache_folder, write_atomically
 from gistbench.harness.digests import digest_of
-from gistbench.harness.records import write_atomically
 from gistbench.harness.result_store import ResultStore
 
 # Below this many files an index saves no time that anyone would notice, and would only litter the cache.

@@ -1,4 +1,4 @@
-"""The files of a results folder. None is ever changed once written. `docs/results.md` describes the format.
+"""The files of a results folder. None is ever changed once written. `docs/formats.md` describes the format.
 
 A *method* is a way to predict and a *task* is one split of one table under one scoring rule. Each is known by a
 digest, and the two digests are a result's key. Names are kept apart, in the record of each run.
@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gistbench.harness.records import DamagedFileError, read_record, write_atomically, write_record
+from gistbench._files import write_atomically
+from gistbench.harness.records import DamagedFileError, read_record, write_record
 
 FORMAT_VERSION = 1
 REMEDY = "Delete it, and repeat the run that wrote it."

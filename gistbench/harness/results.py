@@ -36,7 +36,7 @@ def load_results(
     -------
     DataFrame
         `metric_error` is 1 - AUC for binary problems and log loss for the others, and NaN where `status` is
-        "failed". `docs/results.md` lists all columns. A file's other columns follow them.
+        "failed". `docs/formats.md` lists all columns. A file's other columns follow them.
     """
     sources = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not sources:

@@ -1,6 +1,5 @@
 """Checkpoints: safetensors files with a model card in their metadata."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,24 +7,10 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from gistbench._files import write_atomically
 from gistbench.models.architectures import build_network
 from gistbench.models.card import ModelCard, read_card
 from gistbench.models.network import Network
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replace `path` whole or not at all, even if the process is killed or the disk fills."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(f"Could not write {path}: {error.strerror}.") from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def save_checkpoint(path: Path, network: Network, card: ModelCard, dtype: torch.dtype = torch.float32) -> None:

@@ -64,7 +64,7 @@ class SSMax(nn.Module):
 
     def forward(self, queries: Tensor, n_keys: int) -> Tensor:
         # With math.log, torch.compile would compile again for every length.
-        log_keys = self.base_mlp[0].weight.new_full((1,), n_keys).log()
+        log_keys = next(self.parameters()).new_full((1,), n_keys).log()
         base = self.base_mlp(log_keys).view(-1, 1, queries.shape[-1])
         return queries * base * (1 + torch.tanh(self.query_mlp(queries)))
 

@@ -4,9 +4,10 @@ TabPFN's are left out on purpose: their licence forbids most uses.
 """
 
 import logging
-import os
 from dataclasses import dataclass
 from pathlib import Path
+
+from gistbench._files import cache_folder
 
 logger = logging.getLogger(__name__)
 
@@ -22,13 +23,6 @@ RELEASES = {
     "released-tabicl": Release("tabicl", "jingang/TabICL", "tabicl-classifier-v2-20260212.ckpt"),
     "released-tabswift": Release("tabswift", "LAMDA-Tabular/TabSwift", "swift.ckpt"),
 }
-
-
-def cache_folder() -> Path:
-    """`GISTBENCH_CACHE`, or else `gistbench` in the user's cache. The folder may not exist yet."""
-    if chosen := os.environ.get("GISTBENCH_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gistbench"
 
 
 def cached_path(name: str) -> Path:

@@ -32,7 +32,7 @@ def _draw_task(scatter: Axes, strip: Axes, seed: int, task: Task) -> None:
     # Jitter keeps the rows of a categorical column from hiding each other, and spreads a lone column out.
     points = 0.04 * np.random.default_rng(0).standard_normal((len(targets), 2))
     points[:, : task.X.shape[1]] += task.X
-    scatter.scatter(*points.T, c=(targets @ colours).clip(0, 1), s=9, linewidths=0)
+    scatter.scatter(points[:, 0], points[:, 1], c=(targets @ colours).clip(0, 1), s=9, linewidths=0)
     noise = "" if task.sigma is None else f", sigma {task.sigma:.2g}"
     scatter.set_title(f"seed {seed}: {task.kind}{noise}\nentropy {abs(mean_entropy(targets)):.2f} nats", fontsize=9)
     shown = targets[:_STRIP_ROWS]

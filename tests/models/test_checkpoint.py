@@ -7,8 +7,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from gistbench._files import write_atomically
 from gistbench.models.card import DEFAULT_MODEL, ModelCard, read_card, shipped_models
-from gistbench.models.checkpoint import load_checkpoint, save_checkpoint, write_atomically
+from gistbench.models.checkpoint import load_checkpoint, save_checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -1,18 +1,16 @@
 """A checkpoint as a method."""
 
 import hashlib
-import math
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from safetensors import safe_open
 from sklearn.pipeline import Pipeline
 
 from gistbench.estimator import PREDICTION_VERSION
 from gistbench.harness.cleaning import ColumnCleaner
 from gistbench.harness.methods.method import SEED, Method, Options
-from gistbench.models.card import locate_checkpoint, read_card
+from gistbench.models.card import count_parameters, locate_checkpoint, read_card
 
 # Parameters of `GistClassifier` that say where it finds its weights and does its work, and not what it predicts.
 NOT_IN_KEY = ("model", "device", "verbose")
@@ -44,8 +42,6 @@ def pretrained(model: str, options: Options) -> Pretrained:
 
     path = locate_checkpoint(model)
     card, weights = read_card(path), path.read_bytes()
-    with safe_open(path, framework="numpy") as file:
-        n_parameters = sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
     parameters = GistClassifier(model, device=options.device, random_state=SEED).get_params()
     if options.members is not None:
         parameters["n_estimators"] = options.members
@@ -56,5 +52,5 @@ def pretrained(model: str, options: Options) -> Pretrained:
         settings=settings | {name: value for name, value in parameters.items() if name not in NOT_IN_KEY},
         device=options.device,
         card=asdict(card),
-        n_parameters=n_parameters,
+        n_parameters=count_parameters(path),
     )

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from gistbench.harness.cache import cache_folder
+from gistbench._files import cache_folder
 from gistbench.harness.dataset import Dataset, build_dataset, encode_labels
 from gistbench.harness.downloads import download_from_hub
 from gistbench.harness.scoring import ScoringRule
