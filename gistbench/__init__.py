@@ -19,6 +19,7 @@ _HOMES = {
     "load_results": "gistbench.harness.results",
     "make_model": "gistbench.harness.methods",
     "read_table": "gistbench.harness.reading.table",
+    "tabarena_model": "gistbench.harness.tabarena_adapter",
     "leaderboard": "analysis.leaderboard",
     "paired_comparison": "analysis.paired",
 }

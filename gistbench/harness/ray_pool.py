@@ -69,7 +69,7 @@ class RayPool:
 def _require_listener(address: str) -> None:
     """Ray itself goes on trying a dead address for many minutes."""
     place = urlsplit(address if "://" in address else f"//{address}")
-    if address not in ("auto", "local"):
+    if address != "auto":
         if place.port is None:
             raise ValueError("it has no port")
         socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()

@@ -50,7 +50,13 @@ def publish_task(server, number, name, repeats=2, kind=(1, "Supervised Classific
         'input name="source_data"': {"data_set": {"data_set_id": number, "target_feature": "class"}},
         'input name="estimation_procedure"': {"estimation_procedure": procedure},
     }
-    description = {"id": number, "name": name, "version": 1, "format": "arff", "url": f"{server.url}/bucket/{number}.arff"}
+    description = {
+        "id": number,
+        "name": name,
+        "version": 1,
+        "format": "arff",
+        "url": f"{server.url}/bucket/{number}.arff",
+    }
     description["parquet_url"] = f"{server.url}/bucket/dataset_{number}.pq"
     features = [
         {"index": 0, "name": "size", "data_type": "numeric"},
