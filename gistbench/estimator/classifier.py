@@ -204,11 +204,11 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return to_state(vars(self))
+        return to_state(self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Parameters added since the pickle was written take their defaults.
-        vars(self).update(vars(GistClassifier()), **from_state(state))
+        self.__dict__.update(vars(GistClassifier()), **from_state(state))
 
 
 def _names_as_text(table: Table) -> list[str] | None:

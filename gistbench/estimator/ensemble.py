@@ -1,7 +1,7 @@
 """All that a fit learns, and how its members' outputs become probabilities."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax, softmax
 
-from gistbench.estimator.inference import Engine
+from gistbench.estimator.inference import FEW_ROWS, Engine
 from gistbench.estimator.inputs import Table
 from gistbench.estimator.members import Member, class_quotas, draw_contexts, plan_members
 from gistbench.estimator.preprocessing import Preprocessor
@@ -58,26 +58,33 @@ class Ensemble:
 
     def probabilities(self, engine: Engine, frame: pd.DataFrame, advance: Callable[[int], object]) -> np.ndarray:
         """`advance` is called with the number of rows as each member finishes."""
-        views = self.preprocessor(frame)
-        n_classes = len(self.class_factors)
-        scores = np.zeros((len(frame), n_classes))
-        for index, member in enumerate(self.members):
-            queries = views[member.view][:, member.column_order]
-            shifted = self._log_probabilities(engine, index, queries, range(n_classes))
+        scores = np.zeros((len(frame), len(self.class_factors)))
+        for member, shifted in zip(self.members, self._answers(engine, self.preprocessor(frame)), strict=True):
             scores += np.roll(shifted, -member.class_shift, axis=1) / len(self.members)
             advance(len(frame))
         with np.errstate(divide="ignore"):  # A class may have the weight zero.
             return softmax(scores / self.temperature + np.log(self.class_factors), axis=1)
+
+    def _answers(self, engine: Engine, views: np.ndarray) -> Iterable[np.ndarray]:
+        """Each member's log probabilities of its shifted classes."""
+        classes, indices = range(len(self.class_factors)), range(len(self.members))
+        keys = tuple((index, classes) for index in indices)
+
+        def queries(index: int) -> np.ndarray:
+            return views[self.members[index].view][:, self.members[index].column_order]
+
+        if keys and views.shape[1] <= FEW_ROWS and len(classes) <= MAX_CLASSES and engine.holds(keys):
+            logits = engine.stacked_logits(keys, np.stack([queries(index) for index in indices]))
+            return log_softmax(logits[..., : len(classes)], axis=2)
+        return engine.each(lambda index: self._log_probabilities(engine, index, queries(index), classes), len(keys))
 
     def _log_probabilities(self, engine: Engine, index: int, queries: np.ndarray, classes: range) -> np.ndarray:
         """One member's log probabilities of a range of its shifted classes, given that the class is among them."""
         if len(classes) == 1:
             return np.zeros((len(queries), 1))
         groups = group_classes(classes)
-        cache = engine.cached((index, classes))
-        if cache is None:
-            cache = engine.encode((index, classes), *self._context(self.members[index], groups))
-        of_group = log_softmax(engine.logits(cache, queries)[:, : len(groups)], axis=1)
+        logits = engine.logits((index, classes), lambda: self._context(self.members[index], groups), queries)
+        of_group = log_softmax(logits[:, : len(groups)], axis=1)
         within = [self._log_probabilities(engine, index, queries, group) for group in groups]
         return np.hstack(within) + np.repeat(of_group, [len(group) for group in groups], axis=1)
 

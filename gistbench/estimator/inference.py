@@ -1,16 +1,28 @@
 """Runs a network on contexts that are encoded once and kept, within a memory budget."""
 
-from collections.abc import Hashable
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from gistbench.models.kernels import fast_kernels
 from gistbench.models.network import ContextCache, Network
 
 CACHE_BYTES = 512 * 2**20
-# Queries go through a network in chunks of this many rows or cells, whichever is less.
-CHUNK_ROWS = 2048
-CHUNK_CELLS = 2**17
+# Queries go through a network in chunks of this many rows or cells, whichever is less: on a CPU to stay within its
+# caches, elsewhere to keep the device busy.
+CHUNK_ROWS = 1024
+CHUNK_CELLS = 2**14
+ACCELERATOR_FACTOR = 32
+# With this few queries the time goes into calling torch, not into arithmetic.
+FEW_ROWS = 8
+
+Result = TypeVar("Result")
 
 
 def choose_device(device: str | torch.device) -> torch.device:
@@ -25,32 +37,105 @@ def choose_device(device: str | torch.device) -> torch.device:
 class Engine:
     def __init__(self, network: Network, device: torch.device) -> None:
         self.network, self.device = network.to(device, torch.float32), device
-        self._caches: dict[Hashable, ContextCache] = {}
         self.cached_bytes = 0
+        self._caches: dict[Hashable, ContextCache] = {}
+        self._stacks: dict[tuple, ContextCache] = {}
+        self._lock = threading.Lock()
 
-    @torch.inference_mode()
-    def encode(self, key: Hashable, X: np.ndarray, labels: np.ndarray) -> ContextCache:
-        """Encode a context, and keep it under `key` if the budget allows.
+    def logits(
+        self, key: Hashable, context: Callable[[], tuple[np.ndarray, np.ndarray]], queries: np.ndarray
+    ) -> np.ndarray:
+        """Q x 10. `context` gives the rows and labels that `key` stands for, if they have to be encoded."""
+        cache = self._caches.get(key) or self._encode(key, *context())
+        size = max(1, min(CHUNK_ROWS, CHUNK_CELLS // queries.shape[1]))
+        size *= torch.get_num_threads() if self.device.type == "cpu" else ACCELERATOR_FACTOR
+        logits: list[np.ndarray] = []
+        done = 0
+        while done < len(queries):
+            chunk = queries[done : done + size]
+            try:
+                logits.append(self._answer(cache, chunk[None])[0])
+                done += len(chunk)
+            except torch.OutOfMemoryError:
+                if len(chunk) == 1:
+                    raise
+                size = len(chunk) // 2
+        return np.concatenate(logits)
 
-        Nothing is evicted: contexts are visited in a cycle, so each would be gone just before its next use.
-        """
+    def holds(self, keys: Sequence[Hashable]) -> bool:
+        return all(key in self._caches for key in keys)
+
+    def stacked_logits(self, keys: tuple, queries: np.ndarray) -> np.ndarray:
+        """B x Q x 10 in one pass, for B contexts of one shape that the engine holds."""
+        with self._lock:
+            if keys not in self._stacks:
+                self._stacks[keys] = _stack([self._caches[key] for key in keys])
+        return self._answer(self._stacks[keys], queries)
+
+    def each(self, task: Callable[[int], Result], n_tasks: int) -> Iterator[Result]:
+        """The tasks' results in order. A core does more with a task of its own than with a share of every operation."""
+        n_threads = torch.get_num_threads()
+        n_workers = min(n_threads, n_tasks)
+        if self.device.type != "cpu" or n_workers <= 1:
+            yield from map(task, range(n_tasks))
+            return
+        # One thread with our kernels is faster than two with torch's.
+        share = n_threads // n_workers if n_threads > 2 * n_workers else 1
+        try:
+            with ThreadPoolExecutor(n_workers, initializer=_use_threads, initargs=(share,)) as pool:
+                yield from pool.map(task, range(n_tasks))
+        finally:
+            torch.set_num_threads(n_threads)  # The workers' count would be the default of every later thread.
+
+    def _encode(self, key: Hashable, X: np.ndarray, labels: np.ndarray) -> ContextCache:
+        """Nothing is evicted to make room: contexts are visited in a cycle, so each would go just before its use."""
         cache: ContextCache = {}
-        # One row stands in as a query, since not every attention kernel takes none.
-        self.network(self._tensor(np.vstack([X, X[:1]])), self._tensor(labels), cache)
+        try:
+            with self._running(len(X)):
+                # One row stands in as a query, since not every attention kernel takes none.
+                self.network(self._tensor(np.vstack([X, X[:1]])[None]), self._tensor(labels[None]), cache)
+        except torch.OutOfMemoryError as error:
+            if not self._caches:
+                raise ValueError(
+                    f"A context of {len(X)} rows does not fit in the memory of {self.device}. Lower max_context."
+                ) from error
+            cache = {}
+        if not cache:
+            self._caches, self._stacks, self.cached_bytes = {}, {}, 0
+            return self._encode(key, X, labels)
         size = sum(tensor.nbytes for tensors in cache.values() for tensor in tensors)
-        if self.cached_bytes + size <= CACHE_BYTES:
-            self._caches[key] = cache
-            self.cached_bytes += size
+        with self._lock:
+            if key not in self._caches and self.cached_bytes + size <= CACHE_BYTES:
+                self._caches[key] = cache
+                self.cached_bytes += size
         return cache
 
-    def cached(self, key: Hashable) -> ContextCache | None:
-        return self._caches.get(key)
+    def _answer(self, cache: ContextCache, queries: np.ndarray) -> np.ndarray:
+        with self._running(queries.shape[1]):
+            no_labels = torch.empty((len(queries), 0), dtype=torch.int64, device=self.device)
+            return self.network(self._tensor(queries), no_labels, cache).cpu().double().numpy()
 
-    @torch.inference_mode()
-    def logits(self, cache: ContextCache, queries: np.ndarray) -> np.ndarray:
-        no_labels = self._tensor(np.empty(0, dtype=np.int64))
-        chunks = self._tensor(queries).split(min(CHUNK_ROWS, CHUNK_CELLS // queries.shape[1]), dim=1)
-        return torch.cat([self.network(chunk, no_labels, cache)[0] for chunk in chunks]).double().cpu().numpy()
+    @contextmanager
+    def _running(self, n_rows: int) -> Iterator[None]:
+        kernels = fast_kernels(self.device) if n_rows > FEW_ROWS else nullcontext()
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False), kernels:
+            yield
 
-    def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.tensor(np.ascontiguousarray(array[None]), device=self.device)
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(np.ascontiguousarray(array), device=self.device)
+
+
+def _use_threads(count: int) -> None:
+    torch.get_num_threads()  # A thread's first call resets its count to the process's.
+    torch.set_num_threads(count)
+
+
+@torch.inference_mode()
+def _stack(caches: list[ContextCache]) -> ContextCache:
+    """The cache of all the contexts as one batch. Theirs become views of it, so it takes no more memory."""
+    stacked: ContextCache = {}
+    for owner in caches[0]:
+        stacked[owner] = tuple(torch.cat(parts) for parts in zip(*(cache[owner] for cache in caches), strict=True))
+        for index, cache in enumerate(caches):
+            cache[owner] = tuple(tensor.chunk(len(caches))[index] for tensor in stacked[owner])
+    return stacked
