@@ -1,0 +1,35 @@
+# Each target first installs what it needs into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+# The release that the shipped models were trained and tested with.
+TORCH ?= torch==2.13.0
+# What the tests run with. `dev,oracles,neural,ray,tabarena` leaves none to skip for want of a package.
+EXTRAS ?= dev
+
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.installed
+	$(BIN)/gistbench run starter --model hard-tabswift --model gist-tabswift --model lightgbm
+	$(BIN)/gistbench report --compare hard gist
+
+test: $(VENV)/.installed-$(EXTRAS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+lint: $(VENV)/.installed-$(EXTRAS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[$*]'
+	touch $@

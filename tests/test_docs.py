@@ -1,0 +1,59 @@
+"""The examples in the manual.
+
+Every `gistbench` command must parse. Python blocks and blocks fenced as `sh run` are run, a page at a time and in
+order; a block fenced with `title="NAME"` is saved under that name instead.
+"""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from gistbench.cli.main import COMMANDS, _parse
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def commands(script):
+    lines = (shlex.split(line, comments=True) for line in script.replace("\\\n", " ").splitlines())
+    return [words[1:] for words in lines if words[:1] == ["gistbench"]]
+
+
+@each_page
+def test_examples(page, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, options, code in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if title := re.search(r'title="(.+)"', options):
+            Path(title[1]).write_text(code, encoding="utf-8")
+        elif language == "python":
+            exec(code, names)
+        elif language == "sh":
+            for words in commands(code):
+                _parse(words)
+                if "run" in options:
+                    status, _, error = cli(*words)
+                    assert status == 0, error
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_is_in_the_manual(cli, command):
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    action = {"prior": ["audit"], "models": ["import"]}.get(command, [])
+    flags = set(re.findall(r"--[a-z-]+[a-z]", cli(command, *action, "--help")[1].partition("\n\n")[0]))
+    assert flags
+    assert [flag for flag in flags if not re.search(rf"{flag}\b", manual)] == []
