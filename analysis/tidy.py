@@ -27,14 +27,14 @@ OPTIONAL_NUMBERS = [
     "n_test",
     "n_features",
 ]
-OPTIONAL_TEXT = ["suite", "status", "failure", "arch", "arm", "recipe", "digest", "regime", "provenance"]
+OPTIONAL_TEXT = ["suite", "status", "failure", "arch", "arm", "recipe", "digest", "regime", "tuning", "provenance"]
 
 # 1 - AUC of a perfect ranking can round to just below zero.
 _ROUNDING = 1e-12
 
 
 def checked(results: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """The classification rows, with every optional column present, and a note for each kind of row set aside."""
+    """The classification rows, with every optional column present, and notes on what a reader must know."""
     if missing := [name for name in REQUIRED if name not in results.columns]:
         raise ValueError(f"The results lack {counted(len(missing), 'column')}: {', '.join(missing)}.")
     if results.empty:
@@ -67,6 +67,11 @@ def checked(results: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     rows["fold"] = rows["fold"].astype(int)
     _check_scores(rows)
     rows["metric_error"] = rows["metric_error"].clip(lower=0).mask(rows["status"].isin(["failed"]))
+    for suite, labels in rows[rows["tuning"].isin(["per-dataset"])].groupby("suite")["method"]:
+        notes.append(
+            f"Tuning on {suite} is not nested: {', '.join(sorted(labels.unique()))} searched once a dataset, "
+            "on rows that its test folds also hold."
+        )
     return rows, notes
 
 

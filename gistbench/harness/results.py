@@ -51,7 +51,6 @@ def load_results(
         raise ValueError(f"{sources[0]} holds no finished split yet. Let `gistbench run` finish some.")
     results = pd.concat([_with_all_columns(frame) for frame in frames if not frame.empty], ignore_index=True)
     results = _choose_methods(results, [models] if isinstance(models, str) else models).drop(columns=ASKED)
-    _note_shared_searches(results)
     return _without_repeats(results).sort_values(KEY, ignore_index=True)
 
 
@@ -99,15 +98,6 @@ def _choose_methods(results: pd.DataFrame, models: Sequence[str] | None) -> pd.D
             )
         chosen.append(versions[label][digests[0]].assign(method=pd.Series(name, results.index, dtype=object)))
     return pd.concat(chosen)
-
-
-def _note_shared_searches(results: pd.DataFrame) -> None:
-    for suite, labels in results[results["tuning"] == "per-dataset"].groupby("suite")["method"]:
-        logger.warning(
-            "Tuning on %s is not nested: %s searched once a dataset, on rows that its test folds also hold.",
-            suite,
-            ", ".join(sorted(labels.unique())),
-        )
 
 
 def _without_repeats(results: pd.DataFrame) -> pd.DataFrame:

@@ -41,6 +41,13 @@ def test_the_default_report_is_short_and_leads_with_the_verdict(report, trio):
     assert report(trio)[1] == out
 
 
+def test_a_search_that_saw_test_rows_is_named_in_the_document_itself(report, trio):
+    tuned = trio.assign(tuning=np.where(trio["method"] == "hard-t", "per-dataset", "nested"))
+    notes = json.loads(report(tuned, "--format", "json")[1])["notes"]
+    assert any(note.startswith("Tuning on tabarena is not nested: hard-t searched once") for note in notes)
+    assert "not nested" not in report(trio.assign(tuning="nested"))[1]
+
+
 def test_models_of_the_paper_s_size_are_not_called_compact(report, trio):
     assert "Compact" not in report(trio.assign(n_parameters=8_197_000))[1]
 

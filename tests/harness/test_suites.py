@@ -102,7 +102,7 @@ def test_talent_searches_once_a_dataset_and_the_report_says_so(cli, talent_folde
     assert cli(*command)[0] == 0
     results = load_results()
     assert (list(results["tuning"]), results["settings"].nunique()) == (["per-dataset"] * 5, 1)
-    assert "not nested" in "".join(cli("report")[1:])
+    assert "not nested" in cli("report", "--format", "markdown")[1]
 
 
 @pytest.mark.parametrize("fault", ["refuse", "stall", "cut", "checksum"])
