@@ -74,7 +74,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are those of the paper's runs."""
+    """The defaults are those of the paper's runs, except that it trains in float32 throughout."""
 
     arch: str
     sizes: dict[str, Any]

@@ -74,7 +74,7 @@ class RunFolder:
             if difference := next(_differences(self.read_recipe().to_settings(), recipe.to_settings()), None):
                 raise ValueError(
                     f"{self.path} was started under another recipe: {difference}.\n"
-                    "Give --out alone to resume it under its own, or choose another --out."
+                    "Leave out --arch, --preset, --config and --set to resume it, or choose another --out."
                 )
             yield
 
@@ -90,9 +90,6 @@ class RunFolder:
 
     def table_file(self, kind: str, label: str) -> Path:
         return self.path / kind / f"{label}.csv"
-
-    def final_labels(self) -> list[str]:
-        return sorted(file.stem for file in (self.path / "final").glob("*.safetensors"))
 
     def milestones(self, label: str) -> dict[int, Path]:
         return self._files("checkpoints", label)

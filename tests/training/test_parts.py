@@ -23,6 +23,7 @@ from training.batches import (
     groups_of_step,
 )
 from training.engine import Engine
+from training.feed import feed
 from training.learner import Learner
 from training.loss import table_losses
 from training.muon import Muon
@@ -106,6 +107,18 @@ def test_each_group_is_used_as_often_as_the_recipe_says_and_keeps_its_slot():
     uses = Counter((slot, key) for groups in steps for slot, (key, _) in enumerate(groups))
     assert set(uses.values()) == {CPU.reuse}
     assert len({use for groups in steps for use in groups}) == uses.total()
+
+
+def test_reused_tables_are_augmented_and_the_same_after_a_resume():
+    stage = replace(CPU.stages[0], steps=STEPS_PER_PASS + 4, groups_per_step=1, tables_per_group=1)
+    recipe = replace(CPU, stages=(replace(stage, min_rows=64, max_rows=64),), max_features=3)
+    sources = [arm.source for arm in plan_arms(recipe, ["gist"], [0.15])]
+    whole, resumed = (
+        [batch for ((batch,),) in feed(recipe, sources, 0, first, n_workers=1)] for first in (0, STEPS_PER_PASS + 1)
+    )
+    np.testing.assert_equal(resumed, whole[STEPS_PER_PASS + 1 :])
+    assert len({batch.X.tobytes() for batch in whole}) == len(whole)
+    assert len({np.sort(abs(batch.X), axis=None).tobytes() for batch in whole}) == STEPS_PER_PASS
 
 
 def test_few_shapes_are_few_and_span_the_limits():
