@@ -105,25 +105,26 @@ def _load(args: argparse.Namespace) -> "pd.DataFrame":
     models = args.model or []
     published = [label for label in models if args.published and label.startswith(PREFIX)]
     ours = [label for label in models if label not in published] or None
-    results = _with_bundled(args.results or [], ours) if args.bundled else _own(args.results or [Path("results")], ours)
+    paths = args.results or ([] if args.bundled else [Path("results")])
+    results = (_with_bundled if args.bundled else _own)(paths, ours, args.suite)
     if not args.published:
         return results
     source = None if args.published is True else args.published
     return with_published(results, cache_folder() / "published", source, published, args.suite)
 
 
-def _own(paths: list[Path], models: list[str] | None) -> "pd.DataFrame":
+def _own(paths: list[Path], models: list[str] | None, suite: str | None) -> "pd.DataFrame":
     from gistbench.harness.results import load_results
 
     try:
-        return load_results(paths, models=models)
+        return load_results(paths, models=models, suite=suite)
     except (ValueError, OSError) as error:
         if any(path.is_file() or any(path.glob("scores/*/*")) for path in paths):
             raise
         raise ValueError(f"{error}\nOr see the shipped models' scores: gistbench report --bundled") from error
 
 
-def _with_bundled(paths: list[Path], models: list[str] | None) -> "pd.DataFrame":
+def _with_bundled(paths: list[Path], models: list[str] | None, suite: str | None) -> "pd.DataFrame":
     from gistbench.harness.results import load_results
 
     if not BUNDLED.is_file():
@@ -131,4 +132,4 @@ def _with_bundled(paths: list[Path], models: list[str] | None) -> "pd.DataFrame"
     with tempfile.TemporaryDirectory() as folder:
         unpacked = Path(folder, BUNDLED.stem)
         unpacked.write_bytes(gzip.decompress(BUNDLED.read_bytes()))
-        return load_results([unpacked, *paths], models=models)
+        return load_results([unpacked, *paths], models=models, suite=suite)

@@ -105,4 +105,5 @@ def _request_dataset(source: Source, name: str, n_splits: int | None) -> Dataset
         n_features=dataset.X.shape[1],
         n_classes=len(dataset.classes),
         regime=dataset.regime,
+        n_test=[len(dataset.splits[fold].test) for fold in folds],
     )

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from gistbench.harness.plan import Fit, Plan
+from gistbench.harness.result_store import Outcome
 
 logger = logging.getLogger(__name__)
 
@@ -53,14 +54,20 @@ class Progress:
         self._forecast, self._started = Forecast(plan), time.monotonic()
         self._left, self._total = Counter(fit.dataset for fit in plan.pending), len(plan.pending)
         self._estimate = ""
+        self._began: dict[Fit, float] = {}
         layout = "{percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}{postfix}]"
         # `disable=None` hides the bar unless standard error is a terminal.
         self.bar = tqdm(total=self._total, bar_format=layout, disable=None, leave=False, dynamic_ncols=True)
 
     def start(self, fit: Fit) -> None:
+        self._began[fit] = time.monotonic()
         self.bar.set_postfix_str(f"{fit.dataset}, {fit.label}{self._estimate}")
 
-    def finish(self, fit: Fit, seconds: float, n_workers: int) -> None:
+    def finish(self, fit: Fit, outcome: Outcome, n_workers: int) -> None:
+        seconds = time.monotonic() - self._began.pop(fit)
+        # The clock includes a worker's start, but only it knows the cost of a failure or of a shared search.
+        if not (outcome.failure or outcome.tuning):
+            seconds = (outcome.time_train_s or 0) + (outcome.time_infer_s or 0)
         self._forecast.record(fit, seconds)
         self._left[fit.dataset] -= 1
         self.bar.update()

@@ -24,6 +24,7 @@ COLUMNS: dict[str, type] = {
     "splits_official": int,
     "datasets_official": int,
     "n_rows": int,
+    "n_test": int,
     "n_features": int,
     "n_classes": int,
     "regime": str,

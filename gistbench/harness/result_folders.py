@@ -75,6 +75,7 @@ def _requested_splits(runs: list[RunRequest]) -> pd.DataFrame:
 
     splits = pd.DataFrame(
         {**vars(dataset), "suite": run.suite, "datasets_official": run.datasets_official, "fold": fold, "task": task}
+        | {"n_test": dataset.n_test[fold] if dataset.n_test else None}
         for run, dataset in newest.values()
         for fold, task in enumerate(dataset.tasks)
     )

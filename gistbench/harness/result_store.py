@@ -56,6 +56,8 @@ class DatasetRequest:
     n_features: int
     n_classes: int
     regime: str
+    # The test rows of each split.
+    n_test: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,6 @@ _Record = TypeVar("_Record", Outcome, DatasetRequest, RunRequest)
 def _known_fields(kind: type[_Record], record: Mapping[str, Any], file: os.DirEntry) -> _Record:
     """A later release may add fields without raising the format version."""
     try:
-        return kind(**{each.name: record[each.name] for each in fields(kind)})
-    except KeyError as error:
+        return kind(**{each.name: record[each.name] for each in fields(kind) if each.name in record})
+    except TypeError as error:
         raise DamagedFileError(f"{file.path} does not belong in that folder. Move it away.") from error

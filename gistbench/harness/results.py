@@ -19,7 +19,10 @@ ASKED = "_asked"
 
 
 def load_results(
-    paths: str | os.PathLike | Iterable[str | os.PathLike] = "results", *, models: Sequence[str] | None = None
+    paths: str | os.PathLike | Iterable[str | os.PathLike] = "results",
+    *,
+    models: Sequence[str] | None = None,
+    suite: str | None = None,
 ) -> pd.DataFrame:
     """Read results into a tidy frame with one row for each method and split.
 
@@ -31,6 +34,8 @@ def load_results(
     models : list of str, optional
         The labels to keep. Where one label has several digests the newest is used, with a notice. `label@digest`,
         with the digest or its first characters, picks another, and is then the method's name in the frame.
+    suite : str, optional
+        Keep this suite alone. A label's newest digest is then the newest that ran on it.
 
     Returns
     -------
@@ -50,6 +55,8 @@ def load_results(
     if all(frame.empty for frame in frames):
         raise ValueError(f"{sources[0]} holds no finished split yet. Let `gistbench run` finish some.")
     results = pd.concat([_with_all_columns(frame) for frame in frames if not frame.empty], ignore_index=True)
+    if suite is not None:
+        results = _of_suite(results, suite)
     results = _choose_methods(results, [models] if isinstance(models, str) else models).drop(columns=ASKED)
     return _without_repeats(results).sort_values(KEY, ignore_index=True)
 
@@ -74,6 +81,13 @@ def _with_all_columns(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
+def _of_suite(results: pd.DataFrame, suite: str) -> pd.DataFrame:
+    if not (chosen := results["suite"] == suite).any():
+        known = ", ".join(sorted(results["suite"].dropna().unique())) or "no names of suites"
+        raise ValueError(f"The results have no suite {suite!r}. They have: {known}.")
+    return results[chosen]
+
+
 def _choose_methods(results: pd.DataFrame, models: Sequence[str] | None) -> pd.DataFrame:
     """One digest for each name, since scores of different models must never be averaged together."""
     versions: dict[str, dict[str, pd.DataFrame]] = {}
@@ -96,6 +110,9 @@ def _choose_methods(results: pd.DataFrame, models: Sequence[str] | None) -> pd.D
             logger.warning(
                 "%s has %d versions. Using the newest, %s, and not %s.", label, len(digests), newest, ", ".join(older)
             )
+            kept, *others = (set(rows["suite"].dropna()) for rows in versions[label].values())
+            for lost in sorted(set().union(*others) - kept):
+                logger.warning("That leaves %s out of %s. To see it there, give --suite %s.", label, lost, lost)
         chosen.append(versions[label][digests[0]].assign(method=pd.Series(name, results.index, dtype=object)))
     return pd.concat(chosen)
 

@@ -52,7 +52,7 @@ class Runner:
                     elif outcome.tuning and self._suite.searches_once:
                         self._searches[fit.dataset, fit.label] = outcome.tuning
                     self._queue.extendleft(reversed(self._waiting.pop((fit.dataset, fit.label), [])))
-                    progress.finish(fit, (outcome.time_train_s or 0) + (outcome.time_infer_s or 0), capacity)
+                    progress.finish(fit, outcome, capacity)
         return failures
 
     def _start(self, fit: Fit) -> bool:

@@ -87,6 +87,7 @@ def test_a_file_with_two_readings_asks_for_the_flag_that_settles_it(text, messag
         (["1 000", "\u22122", "1e3"], [1000, -2, 1000]),
         (["9007199254740993", "9007199254740992"], ["9007199254740993", "9007199254740992"]),
         (["None", "a", "A"], ["None", "a", "A"]),
+        (["AA", "Aa", "aa"], ["AA", "Aa", "aa"]),
         (["1.2.10", "1.3.11"], ["1.2.10", "1.3.11"]),
         (
             ["2024-01-02T03:00+01:00", "13/1/2024 5:30"],
@@ -129,6 +130,17 @@ def test_the_flags_reach_the_reader(cli, customers):
     results = load_results()
     assert list(results["fold"]) == [0, 1, 2, 3, 4]
     assert results["metric_error"].mean() < 0.2
+    assert list(results["n_test"]) == [24] * 5
+
+
+def test_another_target_or_other_settings_hide_no_results(cli, customers):
+    assert cli(*RUN, "--target", "churn", "--splits", 1)[0] == 0
+    assert cli(*RUN, "--target", "active", "--splits", 1)[0] == 0
+    assert set(load_results()["suite"]) == {"customers.csv:churn", "customers.csv:active"}
+    (label,) = set(load_results()["method"])
+    assert cli("run", "--datasets", "wine", "--splits", 1, "--model", f"{label}=random-forest")[0] == 0
+    assert "give --suite customers.csv:churn" in cli("report")[2]
+    assert list(load_results(suite="customers.csv:churn")["method"]) == [label]
 
 
 def test_several_sheets_need_a_choice(customers):

@@ -126,6 +126,8 @@ def _words(path: Path, column: Column) -> pd.Series:
         spellings.setdefault(spelling_key(column.distinct[position]), column.distinct[position])
     words = [word for word, kept in zip(column.distinct, column.is_word, strict=True) if kept]
     merged = [spellings[spelling_key(word)] for word in words]
+    if len(set(merged)) == 1:  # Case is then all that the column says, as in the genotypes AA, Aa and aa.
+        merged = words
     if changed := next(((old, new) for old, new in zip(words, merged, strict=True) if old != new), None):
         logger.info("%s, %s is read as %r, and so are like spellings.", path, column.place(changed[0]), changed[1])
     return column.spread(np.array(merged, object), column.is_word)

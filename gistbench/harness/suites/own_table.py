@@ -40,7 +40,9 @@ def table_suite(
     logger.info(
         "%s: %d rows, %d features, %d classes, %d %s splits.", path, *X.shape, len(classes), len(splits), regime
     )
-    return Suite(path.name, {dataset.name: len(splits)}, FLOAT32_SCORING, obtain=lambda name: dataset)
+    # Another target or regime is another problem, whose results must not replace these.
+    suite = f"{path.name}:{labels.name}" + ("" if regime == "iid" else f":{regime}")
+    return Suite(suite, {dataset.name: len(splits)}, FLOAT32_SCORING, obtain=lambda name: dataset)
 
 
 def labelled_rows(table: pd.DataFrame, target: str, drop: Sequence[str]) -> tuple[pd.DataFrame, pd.Series]:
