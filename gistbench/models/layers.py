@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from gistbench.models.network import ContextCache, remember
 
 SSMAX_HIDDEN = 64
-# Past this many keys, attention weights are too large to be held whole.
-MAX_UNFUSED_KEYS = 4096
+# Plain products beat the fused kernel from this many queries and keys, until their weights are too many to keep.
+MIN_UNFUSED_LENGTH = 48
+MAX_UNFUSED_WEIGHTS = 2**27
 # 2 MiB of float32 for each thread.
 PIECE_SIZE = 2**19
 
@@ -31,9 +32,13 @@ def zeroed(layer: nn.Linear) -> nn.Linear:
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """Softmax attention. In bfloat16 on a CPU, torch's fused kernel is several times slower than plain products."""
-    if queries.is_cpu and values.dtype == torch.bfloat16 and keys.shape[-2] <= MAX_UNFUSED_KEYS:
-        return ((queries * queries.shape[-1] ** -0.5) @ keys.mT).softmax(dim=-1) @ values
+    """Softmax attention. In bfloat16 on a CPU, torch's fused kernel is several times slower than the alternatives."""
+    if queries.is_cpu and values.dtype == torch.bfloat16:
+        if min(queries.shape[-2], keys.shape[-2]) < MIN_UNFUSED_LENGTH:
+            with torch.autocast("cpu", enabled=False):
+                return F.scaled_dot_product_attention(queries.float(), keys.float(), values.float()).bfloat16()
+        if queries[..., 0].numel() * keys.shape[-2] <= MAX_UNFUSED_WEIGHTS:
+            return ((queries * queries.shape[-1] ** -0.5) @ keys.mT).softmax(dim=-1) @ values
     return F.scaled_dot_product_attention(queries, keys, values)
 
 

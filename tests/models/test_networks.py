@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gistbench.models import layers
 from gistbench.models.architectures import build_network
 
 # Trainable parameters of the reference packages' networks, by the components of the paper's D.5.
@@ -129,3 +130,15 @@ def test_wrong_sizes_are_explained(arch, wrong, message):
 def test_an_unknown_architecture_lists_the_known_ones():
     with pytest.raises(ValueError, match="tabswift, tabicl, tabpfn"):
         build_network("tabnet", {})
+
+
+@pytest.mark.parametrize(("length", "limit"), [(8, 2**20), (64, 2**20), (64, 1000)])
+def test_attention_in_bfloat16_is_exact_to_rounding_and_keeps_few_weights(monkeypatch, length, limit):
+    monkeypatch.setattr(layers, "MAX_UNFUSED_WEIGHTS", limit)
+    inputs = torch.randn(3, 1, 2, length, 4, generator=torch.Generator().manual_seed(0)).bfloat16().requires_grad_()
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.numel()), lambda _: None):
+        found = layers.attend(*inputs)
+    queries, keys, values = inputs.double()
+    torch.testing.assert_close(found.double(), (queries @ keys.mT / 2).softmax(-1) @ values, atol=0.03, rtol=0)
+    assert max(kept) <= limit
