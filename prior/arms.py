@@ -25,6 +25,10 @@ class Supervision:
     # The law of the labels given all that is retained. Acceptance reads a fresh draw from it, never the labels.
     shadow_law: np.ndarray | None = None
 
+    def __post_init__(self) -> None:
+        if self.targets is not None and self.shadow_law is None:
+            raise ValueError("Soft targets need a shadow_law, or acceptance would read the query labels and bias them.")
+
 
 def hard(draft: Draft, config: "PriorConfig", draws: Draws) -> Supervision:
     return Supervision()

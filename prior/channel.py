@@ -23,7 +23,7 @@ POLICIES: dict[str, Callable[[float], float]] = {
 def check_budget(beta: float, policy: str, max_std: float | None) -> None:
     if not isinstance(beta, Real) or not 0 < beta <= 1:
         raise ValueError(f"beta must lie in (0, 1]; got {beta!r}.")
-    if policy not in POLICIES:
+    if not isinstance(policy, str) or policy not in POLICIES:
         raise ValueError(f"policy must be one of {', '.join(POLICIES)}; got {policy!r}.")
     if max_std is not None and not (isinstance(max_std, Real) and max_std > 0):
         raise ValueError(f"max_std must be positive, or None for no cap; got {max_std!r}.")

@@ -23,6 +23,9 @@ class Parent:
             return hashlib.sha256(self.path.read_bytes()).hexdigest()
         return f"{self.card.recipe} at step {self.card.step}"
 
+    def is_of(self, arm: Arm, seed: int) -> bool:
+        return (self.card.arm, self.card.beta, self.card.train_seed) == (arm.source.name, arm.beta, seed)
+
     def history(self) -> list[dict[str, Any]]:
         """Each earlier run's own figures, oldest first."""
         card, training = self.card, dict(self.card.training)
@@ -48,11 +51,23 @@ def find_parents(names: Sequence[str]) -> list[Parent]:
     return parents
 
 
-def continuing(recipe: Recipe, parent: Parent) -> Recipe:
-    """The recipe with the parent's network, and on tables that the parent has not seen."""
+def inheriting(recipe: Recipe, parent: Parent) -> Recipe:
+    """The recipe with the parent's network and prior."""
     if parent.card.arch != recipe.arch:
         raise ValueError(f"{parent.path} is a {parent.card.arch}, but this run trains {recipe.arch}.")
-    return replace(recipe, sizes=parent.card.sizes, parent=hashlib.sha256(parent.identity.encode()).hexdigest()[:12])
+    return replace(recipe, sizes=parent.card.sizes, prior=parent.card.training.get("recipe", {}).get("prior", {}))
+
+
+def continuing(recipe: Recipe, parents: Sequence[Parent], arms: Sequence[Arm], seeds: Sequence[int]) -> Recipe:
+    """The recipe on tables that the parents have not seen."""
+    first = parents[0]
+    if (recipe.arch, recipe.sizes) != (first.card.arch, first.card.sizes):
+        raise ValueError(f"This run's network is not that of {first.path}, whose sizes --init cannot change.")
+    identity = first.identity
+    # Starting every arm from one model is another experiment than continuing each from its own.
+    if len(parents) == 1 and not all(first.is_of(arm, seed) for arm in arms for seed in seeds):
+        identity += f" of {first.card.arm}, {first.card.beta}, {first.card.train_seed}"
+    return replace(recipe, parent=hashlib.sha256(identity.encode()).hexdigest()[:12])
 
 
 def parent_of(parents: Sequence[Parent], arm: Arm, seed: int) -> Parent | None:
@@ -60,7 +75,7 @@ def parent_of(parents: Sequence[Parent], arm: Arm, seed: int) -> Parent | None:
     if len(parents) < 2:
         return next(iter(parents), None)
     for parent in parents:
-        if (parent.card.arm, parent.card.beta, parent.card.train_seed) == (arm.source.name, arm.beta, seed):
+        if parent.is_of(arm, seed):
             return parent
     raise ValueError(
         f"No --init checkpoint is of arm {arm.source.name!r}, beta {arm.beta} and seed {seed}.\n"

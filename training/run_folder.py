@@ -1,6 +1,7 @@
 """A training run on disk.
 
 run.json                            format version and recipe
+roster.json                         the arms, betas and seeds of the last command
 checkpoints/STEP/LABEL.safetensors  float32, at the milestones of D.4
 final/LABEL.safetensors             float16, at the end of the schedule
 saves/STEP/LABEL.safetensors        float32, with LABEL.optimiser beside it: the point to resume from
@@ -27,6 +28,7 @@ from training.recipe import Recipe, recipe_from_settings
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
+ROSTER = "roster.json"
 _LOCK = ".lock"
 
 
@@ -56,6 +58,12 @@ class RunFolder:
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{manifest} is damaged, or is not a gistbench training run's.") from error
         raise ValueError(f"{manifest} has format {version}, newer than this gistbench reads. Upgrade it.")
+
+    def read_roster(self) -> dict[str, list]:
+        return json.loads((self.path / ROSTER).read_bytes()) if (self.path / ROSTER).exists() else {}
+
+    def keep_roster(self, roster: Mapping[str, list]) -> None:
+        write_atomically(self.path / ROSTER, json.dumps(roster).encode() + b"\n")
 
     @contextmanager
     def claim(self, recipe: Recipe) -> Iterator[None]:

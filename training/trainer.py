@@ -10,7 +10,7 @@ from prior.config import PriorConfig
 from training.arms import Arm, plan_arms
 from training.budget import fit_to_minutes
 from training.engine import Engine
-from training.lineage import Parent, continuing, find_parents, parent_of
+from training.lineage import Parent, continuing, find_parents, inheriting, parent_of
 from training.lock_step import advance
 from training.member import Member
 from training.monitor import Monitor, RealScore
@@ -20,6 +20,8 @@ from training.recipe import Recipe
 from training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
+
+DEFAULT_ROSTER: dict[str, list] = {"arms": ["hard", "gist"], "betas": [PriorConfig.beta], "seeds": [0]}
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,10 @@ class Request:
     changes: Sequence[str] = ()
     init: Sequence[str] = ()
     minutes: float | None = None
-    arms: Sequence[str] = ("hard", "gist")
-    betas: Sequence[float] = (PriorConfig.beta,)
-    seeds: Sequence[int] = (0,)
+    # Left empty, these three are as the run's last command had them, or else as in DEFAULT_ROSTER.
+    arms: Sequence[str] = ()
+    betas: Sequence[float] = ()
+    seeds: Sequence[int] = ()
     command: str = ""
 
 
@@ -46,10 +49,13 @@ def _recipe(request: Request, frozen: Recipe | None, parents: Sequence[Parent]) 
         raise ValueError(f"There is no run in {request.out} to resume. To start one, give --arch.")
     keeps_base = frozen is not None and request.preset is None and arch == frozen.arch
     base = frozen if frozen and keeps_base else preset_recipe(arch, request.preset or DEFAULT_PRESET)
+    if parents and not keeps_base:
+        base = inheriting(base, parents[0])
     recipe = overridden(base, request.config, request.changes)
-    if parents:
-        recipe = continuing(recipe, parents[0])
-    return recipe.with_steps(stage.steps for stage in frozen.stages) if frozen and request.minutes else recipe
+    if frozen and request.minutes and len(recipe.stages) == len(frozen.stages):
+        logger.info("The run keeps the schedule that it started with, whatever --minutes is now.")
+        return recipe.with_steps(stage.steps for stage in frozen.stages)
+    return recipe
 
 
 def _train_set(members: Sequence[Member], engine: Engine, monitor: Monitor | None) -> int | None:
@@ -77,7 +83,11 @@ def train(request: Request, engine: Engine, real_score: RealScore | None = None)
     folder, parents = RunFolder(request.out), find_parents(request.init)
     frozen = folder.read_recipe() if folder.has_run() else None
     recipe = _recipe(request, frozen, parents)
-    arms, seeds = plan_arms(recipe, request.arms, request.betas), list(dict.fromkeys(request.seeds))
+    remembered = DEFAULT_ROSTER | folder.read_roster()
+    roster = {name: list(dict.fromkeys(getattr(request, name) or remembered[name])) for name in DEFAULT_ROSTER}
+    arms, seeds = plan_arms(recipe, roster["arms"], roster["betas"]), roster["seeds"]
+    if parents:
+        recipe = continuing(recipe, parents, arms, seeds)
     starts: dict[int, list[tuple[Arm, Parent | None]]] = {
         seed: [(arm, parent_of(parents, arm, seed)) for arm in arms] for seed in seeds
     }
@@ -94,6 +104,8 @@ def train(request: Request, engine: Engine, real_score: RealScore | None = None)
             for member in members:
                 if engine.largest(member.learner.step) != member.learner.step:
                     raise OSError(f"The processes see different saves in {folder.path}. Put it on a shared disk.")
+            if engine.is_leader:
+                folder.keep_roster(roster)
             if (stop := _train_set(members, engine, monitor)) is not None:
                 return stop
     return None

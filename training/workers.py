@@ -23,10 +23,14 @@ def _serve(pipe: Connection, generate: Generate) -> None:
     with suppress(EOFError, OSError):
         while True:
             key = pipe.recv()
+            answer: Group | ValueError
             try:
-                pipe.send(generate(key))
+                answer = generate(key)
             except ValueError as error:
-                pipe.send(error)
+                answer = error
+            except Exception as error:
+                answer = ValueError(f"Generating tables failed: {type(error).__name__}: {error}")
+            pipe.send(answer)
 
 
 class Workers:

@@ -53,13 +53,16 @@ def starter_error(checkpoint: Path, device: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
+    from training.allocator import keep_freed_memory
+
+    keep_freed_memory()
     from gistbench.estimator.inference import choose_device
     from training.engine import start_engine
     from training.presets import DEFAULT_PRESET
     from training.trainer import Request, train
 
     if args.out is None and args.arch is None:
-        raise ValueError("Give --arch to start a run, or --out to resume one.")
+        raise ValueError("Give --arch to start a run, or --out to resume one or to say where --init continues.")
     request = Request(
         out=(args.out or Path("runs", f"{args.arch}-{args.preset or DEFAULT_PRESET}")).expanduser(),
         arch=args.arch,
@@ -68,9 +71,9 @@ def run(args: argparse.Namespace) -> int:
         changes=args.set,
         init=args.init,
         minutes=args.minutes,
-        arms=args.arm or Request.arms,
-        betas=args.beta or Request.betas,
-        seeds=args.seed or Request.seeds,
+        arms=args.arm or (),
+        betas=args.beta or (),
+        seeds=args.seed or (),
         command=shlex.join(["gistbench", *args.argv]),
     )
     with start_engine(choose_device(args.device), args.workers, args.compile) as engine:

@@ -22,6 +22,9 @@ def build_network(arch: str, sizes: Mapping[str, Any], seed: int = 0) -> Network
     known = [field.name for field in fields(network_type.config_type)]
     if unknown := sorted(set(sizes) - set(known)):
         raise ValueError(f"{arch} has no size {unknown[0]!r}. Its sizes are: {', '.join(known)}.")
+    for field in fields(network_type.config_type):
+        if type(sizes.get(field.name, field.default)) is not type(field.default):
+            raise ValueError(f"{arch}'s {field.name} has the wrong type: give a value such as {field.default}.")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return network_type(network_type.config_type(**sizes))

@@ -67,7 +67,9 @@ def test_labels_follow_the_targets_of_each_kind(strict_filter):
 
 
 def test_labels_depart_from_the_targets_when_acceptance_reads_them(strict_filter, monkeypatch):
-    mutate_gist(monkeypatch, lambda draft, supervision: replace(supervision, shadow_law=None))
+    with pytest.raises(ValueError, match="need a shadow_law"):
+        arms.Supervision("terminal", targets=np.eye(2))
+    mutate_gist(monkeypatch, lambda draft, supervision: replace(supervision, shadow_law=np.eye(2)[draft.labels]))
     assert follows_targets(soft_tasks(200, NOISY, **SMALL)) == {"terminal": False, "channel": False}
 
 

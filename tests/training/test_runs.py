@@ -34,6 +34,9 @@ def test_an_arm_added_later_from_the_frozen_recipe_is_still_matched(cli, tiny, f
     for arm in ("hard", "channel"):
         torch.testing.assert_close(weights(tmp_path, arm), weights(finished, arm), rtol=0, atol=1e-5)
     assert card(tmp_path, "channel-tabswift").recipe == card(finished, "hard-tabswift").recipe
+    shutil.rmtree(tmp_path / "final")
+    assert cli("train", "--out", tmp_path)[0] == 0
+    assert {file.stem for file in (tmp_path / "final").iterdir()} == {"hard-tabswift", "channel-tabswift"}
 
 
 OWN_ARM = """
@@ -63,6 +66,10 @@ def test_init_continues_each_arm_on_new_tables_and_adds_up_the_lineage(cli, tiny
     assert (first - second).abs().max() > 0.2
     assert "give --init again" in cli("train", "--out", tmp_path / "second", "--arm", "channel")[2]
     assert "No --init checkpoint is of arm" in cli(*tiny, "--init", finished, "--seed", 1, "--out", tmp_path / "x")[2]
+
+    one_start = ["--init", finished / "final" / "gist-tabswift.safetensors", "--out", tmp_path / "second"]
+    assert "another recipe: parent" in cli(*tiny, *one_start)[2]
+    assert "cannot change" in cli(*tiny, "--init", finished, "--set", "sizes.width=16", "--out", tmp_path / "x")[2]
 
     assert cli(*tiny, "--init", tmp_path / "second", "--arm", "gist", "--out", tmp_path / "third")[0] == 0
     training = card(tmp_path / "third", "gist-tabswift").training
@@ -125,6 +132,8 @@ def test_a_run_of_format_1_opens_and_resumes(cli, tmp_path):
         (["--set", "stages.1.decay_shape=cosine"], "in quotes"),
         (["--set", "sizes.depth=2"], "no size 'depth'"),
         (["--set", "sizes.width='wide'"], "wrong type"),
+        (["--set", "sizes.n_heads=2.0"], "wrong type"),
+        (["--set", "prior.policy=['relative']"], "policy must"),
         (["--set", "max_features=200"], "takes 100"),
         (["--config", "nowhere.toml"], "no file"),
         (["--init", "nothing"], "Unknown model"),
