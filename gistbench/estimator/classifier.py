@@ -20,8 +20,9 @@ from gistbench.estimator.state import from_state, to_state
 from gistbench.models.card import DEFAULT_MODEL, locate_checkpoint
 from gistbench.models.checkpoint import load_checkpoint
 
-# Even for networks that take more: attention within a row grows with the square of the width.
-MAX_FEATURES = 500
+# For each kind of preprocessing, the width past which a table is projected. Networks are trained on up to 100 columns;
+# the reference estimators give them more, but attention within a row grows with the square of the width.
+MAX_FEATURES = {"auto": 100, "reference": 500}
 PROGRESS_FORMAT = "{l_bar}{bar}| [{elapsed}<{remaining}]"
 
 
@@ -41,6 +42,9 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
     max_context : int, default=1024
         The most training rows that one member reads. On a longer table each member reads a different subsample, in
         which every class has at least one row.
+    preprocessing : "auto" or "reference", default="auto"
+        "auto" encodes categories by the mean of the target, and shows some members only the most telling columns.
+        "reference" keeps the paper's: ordinal codes, and every column for every member.
     class_weight : "balanced", dict or None, default=None
         Multiplies each class's probability by a weight before normalising. "balanced" predicts as if all classes
         were equally common; a dict maps labels to weights.
@@ -75,6 +79,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         *,
         n_estimators: int = 8,
         max_context: int = 1024,
+        preprocessing: str = "auto",
         class_weight: str | dict[Any, float] | None = None,
         device: str | torch.device = "auto",
         random_state: int | np.random.RandomState | None = 0,
@@ -83,6 +88,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         self.model = model
         self.n_estimators = n_estimators
         self.max_context = max_context
+        self.preprocessing = preprocessing
         self.class_weight = class_weight
         self.device = device
         self.random_state = random_state
@@ -107,13 +113,15 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         table = Table(X)
         classes, labels = encode_labels(y, table.n_rows)
         network, card = load_checkpoint(locate_checkpoint(self.model))
+        widest = MAX_FEATURES[self.preprocessing]
         self._ensemble = Ensemble.fit(
             table,
             labels,
             self._class_weights(classes, labels),
             n_members=self.n_estimators,
             max_context=self.max_context,
-            max_features=min(network.max_features or MAX_FEATURES, MAX_FEATURES),
+            max_features=min(network.max_features or widest, widest),
+            supervised=self.preprocessing == "auto",
             rng=self._generator(),
         )
         validate_data(self, table.header(), skip_check_array=True)
@@ -166,6 +174,8 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
                 raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+        if not isinstance(self.preprocessing, str) or self.preprocessing not in MAX_FEATURES:
+            raise ValueError(f"preprocessing must be 'auto' or 'reference'; got {self.preprocessing!r}.")
         if not isinstance(self.verbose, Integral | np.bool_):
             raise ValueError(f"verbose must be True or False; got {self.verbose!r}.")
 

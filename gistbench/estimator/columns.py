@@ -112,10 +112,11 @@ def _native_kind(series: pd.Series) -> str | None:
 
 def _native_numbers(series: pd.Series) -> np.ndarray:
     if series.dtype.kind == "M":
-        instants = pd.to_datetime(
-            series.astype(object) if isinstance(series.dtype, pd.ArrowDtype) else series, utc=True
+        # Either way they come in UTC and in their own unit; nanoseconds would end in the year 2262.
+        instants = (
+            series.array.__arrow_array__().to_numpy() if isinstance(series.dtype, pd.ArrowDtype) else series.values
         )
-        return (instants.dt.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        return (instants - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     if series.dtype.kind == "m":
         series = series.dt.total_seconds()
     return series.to_numpy(dtype=np.float64, na_value=np.nan)

@@ -11,8 +11,10 @@ from scipy.special import log_softmax, softmax
 
 from gistbench.estimator.inference import FEW_ROWS, Engine
 from gistbench.estimator.inputs import Table
-from gistbench.estimator.members import Member, class_quotas, draw_contexts, plan_members
-from gistbench.estimator.preprocessing import Preprocessor
+from gistbench.estimator.levels import N_FOLDS, NO_FOLD
+from gistbench.estimator.members import COLUMN_BUDGETS, Member, class_quotas, draw_contexts, narrowed, plan_members
+from gistbench.estimator.preprocessing import Encoder, Normaliser
+from gistbench.estimator.relevance import importances
 from gistbench.models.network import MAX_CLASSES
 
 TEMPERATURE = 0.9
@@ -22,7 +24,8 @@ MAX_FITTED_CELLS = 2**24
 
 @dataclass(frozen=True)
 class Ensemble:
-    preprocessor: Preprocessor
+    encoder: Encoder
+    normaliser: Normaliser
     # The rows that some member has in its context: views x rows x H, and their class indices.
     features: np.ndarray
     labels: np.ndarray
@@ -41,25 +44,42 @@ class Ensemble:
         n_members: int,
         max_context: int,
         max_features: int,
+        supervised: bool,
         rng: np.random.Generator,
     ) -> Self:
+        """`supervised` lets the labels choose the encoding of levels, and the columns that members see."""
         counts = np.bincount(labels)
         quotas = class_quotas(counts, max_context)
         contexts = draw_contexts(labels, quotas, n_members, rng)
         pool = np.unique(contexts)
-        sample = np.sort(rng.permutation(pool)[: max(2, MAX_FITTED_CELLS // table.n_columns)])
-        preprocessor = Preprocessor.fit(table.take(sample), max_features, rng)
-        features = np.concatenate([preprocessor(block) for block in table.blocks(pool)], axis=1)
+
+        def sample_of(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+            sample = np.sort(rng.permutation(rows)[: max(2, MAX_FITTED_CELLS // table.n_columns)])
+            return sample, labels[sample] if supervised else None
+
+        # Levels are learned from rows outside the contexts too: that is how a long table helps a short context.
+        rows, known = sample_of(np.arange(table.n_rows))
+        folds = np.full(table.n_rows, NO_FOLD)
+        folds[rows] = rng.permutation(len(rows)) % N_FOLDS
+        encoder = Encoder.fit(table.take(rows), known, folds[rows])
+        rows, known = sample_of(pool)
+        normaliser = Normaliser.fit(encoder(table.take(rows), folds[rows]), known, max_features, rng)
+        blocks = np.split(pool, range(table.block_rows, len(pool), table.block_rows))
+        features = np.concatenate([normaliser(encoder(table.take(rows), folds[rows])) for rows in blocks], axis=1)
+
         n_views, _, n_features = features.shape
         if n_features == 0 or len(counts) == 1:  # The class frequencies are then all there is to know.
-            return cls(preprocessor, features, labels[pool], [], TEMPERATURE, class_weights * counts)
+            return cls(encoder, normaliser, features, labels[pool], [], TEMPERATURE, class_weights * counts)
         members = plan_members(np.searchsorted(pool, contexts), n_views, n_features, len(counts), rng)
-        return cls(preprocessor, features, labels[pool], members, TEMPERATURE, class_weights * counts / quotas)
+        if supervised and n_features > min(COLUMN_BUDGETS) and len(members) > n_views:
+            members = narrowed(members, importances(features[-1], labels[pool], rng), n_views, rng)
+        return cls(encoder, normaliser, features, labels[pool], members, TEMPERATURE, class_weights * counts / quotas)
 
     def probabilities(self, engine: Engine, frame: pd.DataFrame, advance: Callable[[int], object]) -> np.ndarray:
         """`advance` is called with the number of rows as each member finishes."""
         scores = np.zeros((len(frame), len(self.class_factors)))
-        for member, shifted in zip(self.members, self._answers(engine, self.preprocessor(frame)), strict=True):
+        answers = self._answers(engine, self.normaliser(self.encoder(frame)))
+        for member, shifted in zip(self.members, answers, strict=True):
             scores += np.roll(shifted, -member.class_shift, axis=1) / len(self.members)
             advance(len(frame))
         with np.errstate(divide="ignore"):  # A class may have the weight zero.
@@ -68,13 +88,16 @@ class Ensemble:
     def _answers(self, engine: Engine, views: np.ndarray) -> Iterable[np.ndarray]:
         """Each member's log probabilities of its shifted classes."""
         classes, indices = range(len(self.class_factors)), range(len(self.members))
-        keys = tuple((index, classes) for index in indices)
+        keys = [(index, classes) for index in indices]
 
         def queries(index: int) -> np.ndarray:
             return views[self.members[index].view][:, self.members[index].column_order]
 
         if keys and views.shape[1] <= FEW_ROWS and len(classes) <= MAX_CLASSES and engine.holds(keys):
-            logits = engine.stacked_logits(keys, np.stack([queries(index) for index in indices]))
+            widths = np.array([len(member.column_order) for member in self.members])
+            logits = np.empty((len(keys), views.shape[1], MAX_CLASSES))
+            for alike in (np.flatnonzero(widths == width) for width in set(widths)):
+                logits[alike] = engine.stacked_logits(tuple(keys[i] for i in alike), np.stack([*map(queries, alike)]))
             return log_softmax(logits[..., : len(classes)], axis=2)
         return engine.each(lambda index: self._log_probabilities(engine, index, queries(index), classes), len(keys))
 

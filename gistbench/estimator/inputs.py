@@ -48,11 +48,9 @@ class Table:
             return pd.DataFrame(source[rows].toarray() if sparse.issparse(source) else source[rows])
         return source[rows].to_pandas() if isinstance(rows, slice) else source.to_pandas().iloc[rows]
 
-    def blocks(self, rows: np.ndarray | None = None) -> Iterator[pd.DataFrame]:
-        """The given rows, or all of them, a block at a time."""
-        for start in range(0, self.n_rows if rows is None else len(rows), self.block_rows):
-            block = slice(start, start + self.block_rows)
-            yield self.take(block if rows is None else rows[block])
+    def blocks(self) -> Iterator[pd.DataFrame]:
+        for start in range(0, self.n_rows, self.block_rows):
+            yield self.take(slice(start, start + self.block_rows))
 
 
 def _as_matrix(X: Any) -> Any:

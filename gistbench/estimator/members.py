@@ -1,12 +1,14 @@
-"""What makes the members of an ensemble differ: their rows, their view, their column order and their class shift."""
+"""What makes the members of an ensemble differ: their rows, their view, their columns and their class shift."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 # In a subsample, this share of the context is divided equally among the classes, so that rare ones are seen.
 RESERVED_SHARE = 0.25
+# The most columns that a member sees, for each pair of members in turn.
+COLUMN_BUDGETS = (math.inf, 16, 32, 8)
 
 
 @dataclass(frozen=True)
@@ -60,3 +62,13 @@ def plan_members(
         shift = shifts[(pair + pair // math.lcm(n_features, n_classes)) % n_classes]
         members.append(Member(rows, view, order, int(shift)))
     return members
+
+
+def narrowed(members: list[Member], importances: np.ndarray, n_views: int, rng: np.random.Generator) -> list[Member]:
+    """Each member with its budget of columns, drawn without replacement in proportion to squared importance."""
+    narrow = []
+    for index, member in enumerate(members):
+        budget = COLUMN_BUDGETS[index // n_views % len(COLUMN_BUDGETS)]
+        ranks = np.argsort(np.argsort(-2 * np.log(importances + 1e-9) - rng.gumbel(size=len(importances))))
+        narrow.append(replace(member, column_order=member.column_order[ranks[member.column_order] < budget]))
+    return narrow

@@ -1,4 +1,4 @@
-"""From a frame to the matrices that the members see."""
+"""From a frame to the matrices that the members see: the columns as numbers, then on the networks' scale."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,38 +6,66 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from gistbench.estimator.columns import Column, infer_column
-from gistbench.estimator.scaling import Projection, Standardiser, View
+from gistbench.estimator.columns import MISSING_LEVEL, Column, infer_column
+from gistbench.estimator.levels import NO_FOLD, level_means
+from gistbench.estimator.relevance import standouts
+from gistbench.estimator.scaling import N_COMPONENTS, Projection, Standardiser, View
 
 
 @dataclass(frozen=True)
-class Preprocessor:
+class Encoder:
     columns: list[Column]
+    # By position, the columns whose codes are replaced, with their `level_means`.
+    means: dict[int, np.ndarray]
+
+    @classmethod
+    def fit(cls, frame: pd.DataFrame, labels: np.ndarray | None, folds: np.ndarray) -> Self:
+        """Without labels, levels stay codes."""
+        columns, means = [infer_column(series) for _, series in frame.items()], {}
+        for position, column in enumerate(columns):
+            if labels is not None and len(column.levels) > 1:
+                codes = _from_zero(column.encode(frame.iloc[:, position]))
+                if np.count_nonzero(np.bincount(codes)) > 2:
+                    # Beside the levels there is a code for gaps, and one for rare texts.
+                    means[position] = level_means(codes, labels, folds, len(column.levels) + 2)
+        return cls(columns, means)
+
+    def __call__(self, frame: pd.DataFrame, folds: np.ndarray | int = NO_FOLD) -> np.ndarray:
+        X = np.array([column.encode(series) for column, (_, series) in zip(self.columns, frame.items(), strict=True)])
+        for position, means in self.means.items():
+            X[position] = means[folds, _from_zero(X[position])]
+        return X.T
+
+
+def _from_zero(codes: np.ndarray) -> np.ndarray:
+    return (codes - MISSING_LEVEL).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Normaliser:
     standardiser: Standardiser
+    # For a table that is too wide: its principal components, and the columns that are kept beside them.
     projection: Projection | None
+    kept: np.ndarray
     # Empty when no column varies.
     views: list[View]
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, max_features: int, rng: np.random.Generator) -> Self:
-        columns = [infer_column(series) for _, series in frame.items()]
-        X = encode_columns(columns, frame)
+    def fit(cls, X: np.ndarray, labels: np.ndarray | None, max_features: int, rng: np.random.Generator) -> Self:
+        """Without labels, a table that is too wide becomes its principal components alone."""
         standardiser = Standardiser.fit(X)
         Z = standardiser(X)
-        projection = None
+        projection, kept = None, np.empty(0, np.int64)
         if Z.shape[1] > max_features:
-            projection = Projection.fit(Z, rng)
-            Z = projection(Z)
-        views = [View.fit(Z, powered) for powered in (False, True)] if Z.size else []
-        return cls(columns, standardiser, projection, views)
+            if labels is not None:
+                kept = standouts(Z, labels, N_COMPONENTS // 2)
+            projection = Projection.fit(Z, N_COMPONENTS - len(kept), rng)
+            Z = np.hstack([Z[:, kept], projection(Z)])
+        return cls(standardiser, projection, kept, [View.fit(Z, powered) for powered in (False, True) if Z.size])
 
-    def __call__(self, frame: pd.DataFrame) -> np.ndarray:
+    def __call__(self, X: np.ndarray) -> np.ndarray:
         """Float32 features: views x rows x H."""
-        Z = self.standardiser(encode_columns(self.columns, frame))
+        Z = self.standardiser(X)
         if self.projection is not None:
-            Z = self.projection(Z)
+            Z = np.hstack([Z[:, self.kept], self.projection(Z)])
         return np.stack([view(Z) for view in self.views]) if self.views else np.empty((0, len(Z), 0), np.float32)
-
-
-def encode_columns(columns: list[Column], frame: pd.DataFrame) -> np.ndarray:
-    return np.array([column.encode(series) for column, (_, series) in zip(columns, frame.items(), strict=True)]).T

@@ -129,13 +129,13 @@ class Projection:
     axes: np.ndarray
 
     @classmethod
-    def fit(cls, Z: np.ndarray, rng: np.random.Generator) -> Self:
+    def fit(cls, Z: np.ndarray, n_components: int, rng: np.random.Generator) -> Self:
         ranks = np.linspace(0, len(Z) - 1, min(len(Z), N_QUANTILES)).round().astype(int)
         quantiles = np.sort(Z.T, axis=1)[:, ranks]
         scores = normal_scores(Z, quantiles)
         mean = scores.mean(axis=0)
         scores -= mean
-        _, strengths, axes = randomized_svd(scores, min(N_COMPONENTS, *Z.shape), random_state=rng.integers(2**32))
+        _, strengths, axes = randomized_svd(scores, min(n_components, *Z.shape), random_state=rng.integers(2**32))
         # Beyond the table's rank there is only rounding error, which z-scores would blow up.
         axes = axes[strengths > 1e-6 * strengths[0]].T
         return cls(quantiles, mean, axes / (scores @ axes).std(axis=0))

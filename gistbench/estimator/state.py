@@ -14,7 +14,7 @@ from gistbench.estimator.columns import Column
 from gistbench.estimator.ensemble import Ensemble
 from gistbench.estimator.inference import Engine, choose_device
 from gistbench.estimator.members import Member
-from gistbench.estimator.preprocessing import Preprocessor
+from gistbench.estimator.preprocessing import Encoder, Normaliser
 from gistbench.estimator.scaling import Projection, Standardiser, View
 from gistbench.models.card import ModelCard
 from gistbench.models.checkpoint import restore_network
@@ -58,14 +58,15 @@ def from_state(state: dict[str, Any]) -> dict[str, Any]:
     return attributes
 
 
-def _ensemble(preprocessor: dict[str, Any], members: list[dict[str, Any]], **arrays: Any) -> Ensemble:
-    return Ensemble(_preprocessor(**preprocessor), members=[Member(**member) for member in members], **arrays)
-
-
-def _preprocessor(columns: list[dict], standardiser: dict, projection: dict | None, views: list[dict]) -> Preprocessor:
-    return Preprocessor(
-        [Column(**column) for column in columns],
-        Standardiser(**standardiser),
-        None if projection is None else Projection(**projection),
-        [View(**view) for view in views],
+def _ensemble(encoder: dict[str, Any], normaliser: dict[str, Any], members: list[dict], **arrays: Any) -> Ensemble:
+    return Ensemble(
+        Encoder([Column(**column) for column in encoder["columns"]], encoder["means"]),
+        _normaliser(**normaliser),
+        members=[Member(**member) for member in members],
+        **arrays,
     )
+
+
+def _normaliser(standardiser: dict, projection: dict | None, kept: np.ndarray, views: list[dict]) -> Normaliser:
+    projected = None if projection is None else Projection(**projection)
+    return Normaliser(Standardiser(**standardiser), projected, kept, [View(**view) for view in views])

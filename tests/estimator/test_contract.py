@@ -24,6 +24,7 @@ from threadpoolctl import threadpool_info
         ("n_estimators", 0, "n_estimators must be"),
         ("n_estimators", 2.5, "n_estimators must be"),
         ("max_context", 1, "max_context must be"),
+        ("preprocessing", "paper", "preprocessing must be"),
         ("class_weight", "even", "class_weight must be"),
         ("class_weight", {0: -1}, "class_weight must be"),
         ("class_weight", {"typo": 2}, "not in class_weight"),

@@ -50,7 +50,7 @@ def count_encodings(classifier):
 def test_probabilities_are_the_references_recipe(tiny, random_checkpoint, table, arch):
     reference = pytest.importorskip("tabicl._sklearn.preprocessing", reason="tabicl is not installed")
     X, y = table
-    classifier = tiny(model=random_checkpoint(arch), n_estimators=6).fit(X[:40], y[:40])
+    classifier = tiny(model=random_checkpoint(arch), n_estimators=6, preprocessing="reference").fit(X[:40], y[:40])
     network, _ = load_checkpoint(random_checkpoint(arch))
     views = [reference.PreprocessingPipeline(method).fit(X[:40]).transform(X) for method in ("none", "power")]
     logits = []

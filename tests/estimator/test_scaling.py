@@ -10,12 +10,14 @@ from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import QuantileTransformer, scale
 
-from gistbench.estimator.preprocessing import Preprocessor
+from gistbench.estimator.preprocessing import Encoder, Normaliser
 from gistbench.estimator.scaling import Projection, Standardiser, normal_scores
 
 
 def fit(X):
-    return Preprocessor.fit(pd.DataFrame(X), 100, np.random.default_rng(0))
+    encoder = Encoder.fit(pd.DataFrame(X), None, np.zeros(len(X), int))
+    normaliser = Normaliser.fit(encoder(pd.DataFrame(X)), None, 100, np.random.default_rng(0))
+    return lambda frame: normaliser(encoder(frame))
 
 
 @pytest.mark.parametrize(("view", "method"), [(0, "none"), (1, "power")])
@@ -56,7 +58,7 @@ def test_projection_is_the_pca_of_normal_scores(n_rows, n_components):
     X = rng.lognormal(size=(n_rows, 105))
     scores = QuantileTransformer(n_quantiles=n_rows, output_distribution="normal").fit_transform(X)
     expected = scale(PCA(n_components, svd_solver="full").fit_transform(scores))
-    projected = Projection.fit(X, rng)(X)
+    projected = Projection.fit(X, 100, rng)(X)
     assert_allclose(projected * np.sign((projected * expected).sum(axis=0)), expected, atol=1e-5)
 
 

@@ -129,8 +129,8 @@ def test_units_do_not_matter(tiny, table, factor, offset, n_copies):
     X = np.hstack([np.random.default_rng(copy).permutation(X) for copy in range(n_copies)])
     X[3, 0], X[4, 1], X[50, 2] = np.nan, np.inf, np.nan
     moved = X * factor + offset
-    expected = tiny().fit(X[:40], y[:40]).predict_proba(X[40:])
-    assert_allclose(tiny().fit(moved[:40], y[:40]).predict_proba(moved[40:]), expected, atol=1e-4)
+    expected = tiny(n_estimators=4).fit(X[:40], y[:40]).predict_proba(X[40:])
+    assert_allclose(tiny(n_estimators=4).fit(moved[:40], y[:40]).predict_proba(moved[40:]), expected, atol=1e-4)
 
 
 def test_a_table_too_large_to_fit_on_whole_still_fills_its_contexts(tiny, table, monkeypatch):

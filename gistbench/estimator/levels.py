@@ -1,0 +1,34 @@
+"""Levels as the mean of the target among their rows, which a small network reads far more easily than their codes."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+N_FOLDS = 5
+# The fold of a row whose label had no part in the means: a query, for one.
+NO_FOLD = N_FOLDS
+# A level's mean is pulled toward the column's by this many rows.
+PRIOR_ROWS = 5
+# With this many rows a level, a row's own label barely moves its mean, and one exact value a level is worth more.
+MANY_ROWS = 50
+
+
+def level_means(codes: np.ndarray, labels: np.ndarray, folds: np.ndarray, n_levels: int) -> np.ndarray:
+    """(N_FOLDS + 1) x n_levels: the value of each level for the rows of each fold, whose own labels it leaves out."""
+    target = _class_scores(codes, labels, n_levels)[labels]
+    cells, shape = folds * n_levels + codes, (N_FOLDS + 1, n_levels)
+    counts, sums = (np.bincount(cells, w, np.prod(shape)).reshape(shape) for w in (None, target - target.mean()))
+    left_out = len(codes) < MANY_ROWS * np.count_nonzero(counts.sum(axis=0))
+    means = (sums.sum(axis=0) - left_out * sums) / (counts.sum(axis=0) - left_out * counts + PRIOR_ROWS)
+    # Levels that mean nothing alone may matter together with another column, so they must not become equal.
+    return means + 0.1 * (means[NO_FOLD].std() or 1.0) * np.linspace(0, 1, n_levels)
+
+
+def _class_scores(codes: np.ndarray, labels: np.ndarray, n_levels: int) -> np.ndarray:
+    """A number for each class: the direction in which the levels' class shares differ most."""
+    shares = np.bincount(labels) / len(labels)
+    if len(shares) <= 2:
+        return np.arange(2.0)
+    table = sparse.coo_array((np.ones(len(codes)), (codes, labels)), shape=(n_levels, len(shares))).toarray()
+    sizes = table.sum(axis=1, keepdims=True)
+    return randomized_svd((table - sizes * shares) / np.sqrt(sizes + PRIOR_ROWS), 1, random_state=0)[2][0]
