@@ -34,7 +34,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    model : str or path, default="gist-tabswift"
+    model : str or path, default="gist-tabicl"
         The name of a shipped model, or the path of a checkpoint.
     n_estimators : int, default=8
         Members of the ensemble. Each sees the table under its own normalisation, column order and class order. The

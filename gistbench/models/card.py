@@ -14,7 +14,7 @@ from gistbench.models.released import RELEASES, released_checkpoint
 FORMAT_VERSION = 1
 METADATA_KEY = "gistbench"
 WEIGHTS_FOLDER = Path(__file__).parent / "weights"
-DEFAULT_MODEL = "gist-tabswift"
+DEFAULT_MODEL = "gist-tabicl"
 # Stored beside the parameters, but never trained.
 FIXED_TENSORS = {"group_positions"}
 
