@@ -39,7 +39,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
     n_estimators : int, default=8
         Members of the ensemble. Each sees the table under its own normalisation, column order and class order. The
         time to predict grows in proportion.
-    max_context : int, default=1024
+    max_context : int, default=2048
         The most training rows that one member reads. On a longer table each member reads a different subsample, in
         which every class has at least one row.
     preprocessing : "auto" or "reference", default="auto"
@@ -78,7 +78,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         model: str | Path = DEFAULT_MODEL,
         *,
         n_estimators: int = 8,
-        max_context: int = 1024,
+        max_context: int = 2048,
         preprocessing: str = "auto",
         class_weight: str | dict[Any, float] | None = None,
         device: str | torch.device = "auto",
