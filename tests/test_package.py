@@ -58,6 +58,7 @@ def test_the_main_job_runs_beside_files_that_share_our_names(run, site, tmp_path
     assert run(gistbench, "--version").stdout == f"gistbench {__version__}\n"
     benchmarked = run(gistbench, "run", "--datasets", "wine,penguins", "--splits", "1", *models)
     assert benchmarked.returncode == 0, benchmarked.stderr
+    assert "Warning" not in benchmarked.stderr
     assert (load_results(tmp_path / "results")["metric_error"] < 0.4).tolist() == [True] * 4
     assert "gist-tabswift" in run(sys.executable, "-m", "gistbench", "report", "--compare", "hard", "gist").stdout
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
 from gistbench.harness.dataset import Dataset
 from gistbench.harness.evaluation import Result, Task, evaluate
@@ -147,6 +148,8 @@ def _settle_in(variables: dict[str, str], folder: str) -> None:
     threadpool_limits(int(variables["OMP_NUM_THREADS"]))
     # Standard output is for tables.
     os.dup2(2, 1)
+    # Even a hidden progress bar makes a semaphore, which Python would report as leaked once this process is killed.
+    tqdm.set_lock(threading.RLock())
     # Ctrl-C is for the run to handle: here it would be stored as the method's failure.
     if hasattr(os, "setsid"):
         os.setsid()
