@@ -1,4 +1,4 @@
-"""The tables on which the estimator's defaults are chosen: `starter`, and long synthetic ones. None is in TabArena."""
+"""The tables on which the estimator's defaults are chosen: `starter`, and synthetic ones. None is in TabArena."""
 
 from collections.abc import Iterator
 
@@ -42,6 +42,19 @@ def long_splits(n_tables: int = 12, first_seed: int = 0) -> Iterator[Split]:
             X[column] = pd.Categorical(rng.permutation(n_levels)[levels.astype(int)])
         y = np.unique(task.y, return_inverse=True)[1]
         yield f"long-{seed}", *train_test_split(X, y, test_size=LONG_QUERIES, random_state=seed)
+
+
+def rare_class_splits(n_tables: int = 12) -> Iterator[Split]:
+    """Short binary tables in which a class is rare and four columns of levels mean nothing: any leak misleads here."""
+    for seed, (name, X, X_new, y, y_new) in enumerate(long_splits(n_tables, first_seed=100)):
+        rng, rare = np.random.default_rng(seed), np.argsort(np.bincount(y))[-2]
+        common_rows, rare_rows = np.flatnonzero(y != rare)[:900], np.flatnonzero(y == rare)[:100]
+        rows = rng.permutation(np.concatenate([common_rows, rare_rows]))
+        X, X_new = X.iloc[rows].copy(), X_new[:500].copy()
+        for table in (X, X_new):
+            for n_levels in (3, 6, 12, 19):
+                table[table.shape[1]] = pd.Categorical(rng.integers(n_levels, size=len(table)))
+        yield f"rare-{name}", X, X_new, y[rows] == rare, y_new[:500] == rare
 
 
 def error(y: np.ndarray, probabilities: np.ndarray) -> float:

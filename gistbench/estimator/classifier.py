@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
@@ -191,9 +190,16 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
     def _class_weights(self, classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if self.class_weight is None:
             return np.ones(len(classes))
-        if not isinstance(self.class_weight, dict) and self.class_weight != "balanced":
+        if isinstance(self.class_weight, dict):
+            # By position, since scikit-learn takes the label "1" for the number 1.
+            named = {index: self.class_weight[name] for index, name in enumerate(classes) if name in self.class_weight}
+            if len(named) < min(len(classes), len(self.class_weight)):
+                raise ValueError(f"class_weight names {list(self.class_weight)}, but y has {classes.tolist()}.")
+            weights = np.array([named.get(index, 1) for index in range(len(classes))], dtype=float)
+        elif self.class_weight == "balanced":
+            weights = len(labels) / (len(classes) * np.bincount(labels))
+        else:
             raise ValueError(f"class_weight must be 'balanced', a dict or None; got {self.class_weight!r}.")
-        weights = compute_class_weight(self.class_weight, classes=classes, y=classes[labels])
         if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
             raise ValueError(f"class_weight must be finite, non-negative and not all zero; got {self.class_weight!r}.")
         return weights
@@ -202,7 +208,8 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         validate_data(self, table.header(), skip_check_array=True, reset=False)
         # scikit-learn compares distinct strings only, and would let reordered integer names through.
         names = _names_as_text(table)
-        if names and self._column_names and names != self._column_names:
+        has_no_names = table.names == list(range(table.n_columns)) and hasattr(self, "feature_names_in_")
+        if names and self._column_names and names != self._column_names and not has_no_names:
             raise ValueError(
                 "The feature names should match those that were passed during fit.\n"
                 "Feature names must be in the same order as they were in fit."

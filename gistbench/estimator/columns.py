@@ -18,6 +18,7 @@ NEARLY_ALL = 0.9
 COMMON_SHARE = 0.01
 MISSING_LEVEL = -1.0
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+PADDED_CODE = re.compile(r"0\d+")
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,18 @@ class Column:
 
     def encode(self, series: pd.Series) -> np.ndarray:
         """One float a row: NaN for a gap, except among levels, where a gap is -1."""
-        series = _plain(series)
+        series = _plain(series, infer=not self.levels)  # Beside a gap, long integer levels would be rounded to floats.
         if _native_kind(series) == self.kind:
             return _native_numbers(series)
         codes, values = _distinct(series)
         if self.kind in ("category", "text"):
-            return np.array([*map(self._level_code, values), MISSING_LEVEL])[codes]
+            known = [*map(self._level_code, values)]
+            if len(known) > 1 and set(known) == {MISSING_LEVEL}:
+                message = (
+                    f"Column {series.name!r} has none of its levels; values such as {values[0]!r} count as missing."
+                )
+                warnings.warn(message, stacklevel=2)
+            return np.array([*known, MISSING_LEVEL])[codes]
         numbers = np.array([*map(READERS[self.kind], values), np.nan])
         if len(unread := np.flatnonzero(np.isnan(numbers[:-1]))):
             warnings.warn(
@@ -45,16 +52,14 @@ class Column:
         return numbers[codes]
 
     @cached_property
-    def _codes(self) -> dict[str | float, int]:
-        by_text = {level: code for code, level in enumerate(self.levels)}
-        by_number = {_number(level): code for level, code in by_text.items() if not math.isnan(_number(level))}
-        return dict([*by_number.items(), *by_text.items()])
+    def _codes(self) -> list[dict[Any, int]]:
+        return [{read(level): code for code, level in enumerate(self.levels)} for read in LEVEL_KEYS]
 
     def _level_code(self, value: Any) -> float:
-        # By text first, which keeps "01" and "1" apart; then by number, since a CSV reader turns "01" into 1.
-        code = self._codes.get(_text(value))
-        unseen = len(self.levels) if self.kind == "text" else MISSING_LEVEL
-        return self._codes.get(_number(value), unseen) if code is None else code
+        for read, codes in zip(LEVEL_KEYS, self._codes, strict=True):
+            if not pd.isna(key := read(value)) and key in codes:
+                return codes[key]
+        return len(self.levels) if self.kind == "text" else MISSING_LEVEL
 
 
 def infer_column(series: pd.Series) -> Column:
@@ -64,13 +69,13 @@ def infer_column(series: pd.Series) -> Column:
     codes, values = _distinct(series)
     if not values:
         return Column("text")
+    counts = np.bincount(codes[codes >= 0])
     if isinstance(series.dtype, pd.CategoricalDtype):
         if series.dtype.ordered:
             seen = set(map(_text, values))
             return Column("category", [text for text in map(_text, series.dtype.categories) if text in seen])
-    elif kind := _kind_of_values(values):
+    elif kind := _kind_of_values(values, counts):
         return Column(kind)
-    counts = np.bincount(codes[codes >= 0])
     if len(values) > FEW_LEVELS and np.mean(counts == 1) >= NEARLY_ALL:
         warnings.warn(
             f"Column {series.name!r} looks like identifiers or free text, so only its gaps and its common values are "
@@ -82,21 +87,25 @@ def infer_column(series: pd.Series) -> Column:
     return Column("category", _sorted_levels(values))
 
 
-def _kind_of_values(values: list[Any]) -> str | None:
+def _kind_of_values(values: list[Any], counts: np.ndarray) -> str | None:
     if all(isinstance(value, dt.timedelta | np.timedelta64 | dt.time) for value in values):
         return "duration"
     if sum(not math.isnan(_time(value)) for value in values) >= NEARLY_ALL * len(values):
         return "time"
-    n_numbers = sum(not math.isnan(_number(value)) for value in values)
-    if n_numbers == len(values) and not any(isinstance(value, str | bytes) for value in values):
+    is_number = np.array([not math.isnan(_number(value)) for value in values])
+    if is_number.all() and not any(isinstance(value, str | bytes) for value in values):
         return "number"
-    return "number" if n_numbers > FEW_LEVELS and n_numbers >= NEARLY_ALL * len(values) else None
+    if is_number.sum() <= FEW_LEVELS or is_number.mean() < NEARLY_ALL:
+        return None
+    # One word among numerals is a placeholder for gaps. Several common ones, or leading zeros, mark a list of codes.
+    has_common_words = np.sum(~is_number) > 1 and np.average(is_number, weights=counts) < NEARLY_ALL
+    return None if has_common_words or any(PADDED_CODE.fullmatch(_text(value)) for value in values) else "number"
 
 
-def _plain(series: pd.Series) -> pd.Series:
+def _plain(series: pd.Series, infer: bool = True) -> pd.Series:
     if isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
-    if series.dtype == object:
+    if infer and series.dtype == object:
         series = series.infer_objects()
     if series.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: split column {series.name!r} into real and imaginary parts.")
@@ -158,6 +167,12 @@ def _number(value: Any) -> float:
         return math.nan
 
 
+def _short_number(value: Any) -> float:
+    """A fraction to float32's precision, so that it matches itself in another float dtype."""
+    number = _number(value)
+    return math.nan if number.is_integer() else float(f"{number:.6g}")
+
+
 def _time(value: Any) -> float:
     """Seconds since 1970; a time without a zone is taken as UTC."""
     if isinstance(value, pd.Period):
@@ -181,3 +196,6 @@ def _duration(value: Any) -> float:
 
 
 READERS: dict[str, Callable[[Any], float]] = {"number": _number, "time": _time, "duration": _duration}
+# A level is found by its text first, which keeps "01" and "1" apart; then by what it means, since a CSV reader turns
+# "01" into 1, and one date has many spellings.
+LEVEL_KEYS: tuple[Callable[[Any], Any], ...] = (_text, _number, _time, _short_number)

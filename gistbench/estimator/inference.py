@@ -23,6 +23,7 @@ ACCELERATOR_FACTOR = 32
 FEW_ROWS = 8
 
 Result = TypeVar("Result")
+_THREAD_COUNT_LOCK = threading.Lock()
 
 
 def choose_device(device: str | torch.device) -> torch.device:
@@ -74,18 +75,16 @@ class Engine:
 
     def each(self, task: Callable[[int], Result], n_tasks: int) -> Iterator[Result]:
         """The tasks' results in order. A core does more with a task of its own than with a share of every operation."""
-        n_threads = torch.get_num_threads()
+        with _THREAD_COUNT_LOCK:
+            n_threads = torch.get_num_threads()
         n_workers = min(n_threads, n_tasks)
         if self.device.type != "cpu" or n_workers <= 1:
             yield from map(task, range(n_tasks))
             return
         # One thread with our kernels is faster than two with torch's.
         share = n_threads // n_workers if n_threads > 2 * n_workers else 1
-        try:
-            with ThreadPoolExecutor(n_workers, initializer=_use_threads, initargs=(share,)) as pool:
-                yield from pool.map(task, range(n_tasks))
-        finally:
-            torch.set_num_threads(n_threads)  # The workers' count would be the default of every later thread.
+        with ThreadPoolExecutor(n_workers, initializer=_use_threads, initargs=(share, n_threads)) as pool:
+            yield from pool.map(task, range(n_tasks))
 
     def _encode(self, key: Hashable, X: np.ndarray, labels: np.ndarray) -> ContextCache:
         """Nothing is evicted to make room: contexts are visited in a cycle, so each would go just before its use."""
@@ -125,9 +124,14 @@ class Engine:
         return torch.tensor(np.ascontiguousarray(array), device=self.device)
 
 
-def _use_threads(count: int) -> None:
-    torch.get_num_threads()  # A thread's first call resets its count to the process's.
-    torch.set_num_threads(count)
+def _use_threads(count: int, default: int) -> None:
+    """Set this thread's count alone. Torch makes it the default of later threads too, so another thread undoes that."""
+    with _THREAD_COUNT_LOCK:
+        torch.get_num_threads()  # A thread's first call resets its count to the process's.
+        torch.set_num_threads(count)
+        other = threading.Thread(target=torch.set_num_threads, args=(default,))
+        other.start()
+        other.join()
 
 
 @torch.inference_mode()

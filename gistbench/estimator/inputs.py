@@ -77,11 +77,18 @@ def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         held = pd.api.types.infer_dtype(labels)
         if held in ("boolean", "integer", "floating", "mixed-integer-float"):
             labels = np.array(labels.tolist())
+        elif held == "decimal":
+            _refuse_fractions(labels.astype(float))
         elif held.startswith("mixed"):
             raise ValueError("Unknown label type: y mixes strings with other values. Convert them all to one type.")
-    if labels.dtype.kind == "f" and not (np.isfinite(labels).all() and (labels == labels.round()).all()):
+    if labels.dtype.kind == "f":
+        _refuse_fractions(labels)
+    return np.unique(labels, return_inverse=True)
+
+
+def _refuse_fractions(labels: np.ndarray) -> None:
+    if not (np.isfinite(labels).all() and (labels == labels.round()).all()):
         raise ValueError(
             "Unknown label type: continuous. y holds fractions or infinities, and GistClassifier only classifies; "
             "bin the target, or pass its classes as strings."
         )
-    return np.unique(labels, return_inverse=True)

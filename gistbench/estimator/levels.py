@@ -9,8 +9,20 @@ N_FOLDS = 5
 NO_FOLD = N_FOLDS
 # A level's mean is pulled toward the column's by this many rows.
 PRIOR_ROWS = 5
-# With this many rows a level, a row's own label barely moves its mean, and one exact value a level is worth more.
-MANY_ROWS = 50
+# With this many rows of the rarest class a level, a row's own label barely moves its mean, and one exact value a level
+# is worth more. With fewer, levels that mean nothing would seem to predict the context's labels.
+MANY_ROWS = 100
+# A network reads this many codes more easily than their noisy out-of-fold means.
+FEW_CODES = 4
+
+
+def are_means_better(codes: np.ndarray, labels: np.ndarray) -> bool:
+    return np.count_nonzero(np.bincount(codes)) > (FEW_CODES if _own_label_counts(codes, labels) else 2)
+
+
+def _own_label_counts(codes: np.ndarray, labels: np.ndarray) -> bool:
+    sizes = np.bincount(labels)
+    return sizes[sizes > 0].min() < MANY_ROWS * np.count_nonzero(np.bincount(codes))
 
 
 def level_means(codes: np.ndarray, labels: np.ndarray, folds: np.ndarray, n_levels: int) -> np.ndarray:
@@ -18,7 +30,7 @@ def level_means(codes: np.ndarray, labels: np.ndarray, folds: np.ndarray, n_leve
     target = _class_scores(codes, labels, n_levels)[labels]
     cells, shape = folds * n_levels + codes, (N_FOLDS + 1, n_levels)
     counts, sums = (np.bincount(cells, w, np.prod(shape)).reshape(shape) for w in (None, target - target.mean()))
-    left_out = len(codes) < MANY_ROWS * np.count_nonzero(counts.sum(axis=0))
+    left_out = _own_label_counts(codes, labels)
     means = (sums.sum(axis=0) - left_out * sums) / (counts.sum(axis=0) - left_out * counts + PRIOR_ROWS)
     # Levels that mean nothing alone may matter together with another column, so they must not become equal.
     return means + 0.1 * (means[NO_FOLD].std() or 1.0) * np.linspace(0, 1, n_levels)

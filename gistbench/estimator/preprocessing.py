@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gistbench.estimator.columns import MISSING_LEVEL, Column, infer_column
-from gistbench.estimator.levels import NO_FOLD, level_means
+from gistbench.estimator.levels import NO_FOLD, are_means_better, level_means
 from gistbench.estimator.relevance import standouts
 from gistbench.estimator.scaling import N_COMPONENTS, Projection, Standardiser, View
 
@@ -20,12 +20,13 @@ class Encoder:
 
     @classmethod
     def fit(cls, frame: pd.DataFrame, labels: np.ndarray | None, folds: np.ndarray) -> Self:
-        """Without labels, levels stay codes."""
+        """Without labels, levels stay codes, as those of an ordered category always do."""
         columns, means = [infer_column(series) for _, series in frame.items()], {}
         for position, column in enumerate(columns):
-            if labels is not None and len(column.levels) > 1:
-                codes = _from_zero(column.encode(frame.iloc[:, position]))
-                if np.count_nonzero(np.bincount(codes)) > 2:
+            series = frame.iloc[:, position]
+            if labels is not None and len(column.levels) > 1 and not getattr(series.dtype, "ordered", False):
+                codes = _from_zero(column.encode(series))
+                if are_means_better(codes, labels):
                     # Beside the levels there is a code for gaps, and one for rare texts.
                     means[position] = level_means(codes, labels, folds, len(column.levels) + 2)
         return cls(columns, means)

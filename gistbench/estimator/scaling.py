@@ -21,7 +21,8 @@ class Standardiser:
     """Fills gaps with the mean, drops constant columns, and gives z-scores that no change of units can move."""
 
     kept: np.ndarray
-    single_valued: np.ndarray
+    # A column's only finite value; infinity if it has none, and NaN if it has several.
+    only_value: np.ndarray
     unit: np.ndarray
     lowest: np.ndarray
     highest: np.ndarray
@@ -31,8 +32,8 @@ class Standardiser:
     @classmethod
     def fit(cls, X: np.ndarray) -> Self:
         low, high = _finite_range(X)
-        single_valued = ~(low < high)
-        X = _flag_gaps(X, single_valued)
+        only_value = np.where(low < high, np.nan, low)
+        X = _flag_gaps(X, only_value)
         low, high = _finite_range(X)
         kept = np.flatnonzero(low < high)
         # Dividing by a power of two is exact, and keeps the squares of 1e300 and 1e-300 within range.
@@ -43,10 +44,10 @@ class Standardiser:
         X = np.clip(X, lowest, highest)
         mean = np.nanmean(X, axis=0)
         std = np.sqrt(np.nansum((X - mean) ** 2, axis=0) / len(X))
-        return cls(kept, single_valued[kept], unit, lowest, highest, mean, std)
+        return cls(kept, only_value[kept], unit, lowest, highest, mean, std)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        X = _flag_gaps(X[:, self.kept], self.single_valued)
+        X = _flag_gaps(X[:, self.kept], self.only_value)
         with np.errstate(over="ignore"):
             X = np.where(np.isinf(X), np.where(X > 0, self.highest, self.lowest), X / self.unit)
             return np.nan_to_num((X - self.mean) / self.std).clip(-Z_LIMIT, Z_LIMIT)
@@ -57,11 +58,15 @@ def _finite_range(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return X.min(axis=0, where=finite, initial=np.inf), X.max(axis=0, where=finite, initial=-np.inf)
 
 
-def _flag_gaps(X: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """In a column with a single value, the gaps are all the information, and filling them would erase it."""
-    X = X.copy()
+def _flag_gaps(X: np.ndarray, only_value: np.ndarray) -> np.ndarray:
+    """In a column with a single value, the gaps are all the information, and filling them would erase it.
+
+    Any other value, such as False where there was only True, counts as a gap, like an unseen level.
+    """
+    X, columns = X.copy(), ~np.isnan(only_value)
     cells = X[:, columns]
-    X[:, columns] = np.select([np.isnan(cells), cells == -np.inf, cells == np.inf], [-1.0, -2.0, 1.0], 0.0)
+    is_it = np.isclose(cells, only_value[columns], rtol=1e-6, atol=0)  # It may have been through float32.
+    X[:, columns] = np.select([cells == -np.inf, cells == np.inf, is_it], [-2.0, 1.0, 0.0], -1.0)
     return X
 
 

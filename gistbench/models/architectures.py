@@ -1,5 +1,6 @@
 """The table of architectures."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
@@ -12,6 +13,8 @@ from gistbench.models.tabpfn import TabPFN
 from gistbench.models.tabswift import TabSwift
 
 ARCHITECTURES: dict[str, type[Network]] = {"tabswift": TabSwift, "tabicl": TabICL, "tabpfn": TabPFN}
+# Layers draw on torch's global generator. Overlapping builds would restore each other's state, and not the user's.
+_GENERATOR_LOCK = threading.Lock()
 
 
 def build_network(arch: str, sizes: Mapping[str, Any], seed: int = 0) -> Network:
@@ -25,6 +28,6 @@ def build_network(arch: str, sizes: Mapping[str, Any], seed: int = 0) -> Network
     for field in fields(network_type.config_type):
         if type(sizes.get(field.name, field.default)) is not type(field.default):
             raise ValueError(f"{arch}'s {field.name} has the wrong type: give a value such as {field.default}.")
-    with torch.random.fork_rng(devices=[]):
+    with _GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return network_type(network_type.config_type(**sizes))

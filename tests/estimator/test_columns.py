@@ -103,6 +103,12 @@ def test_gaps_of_any_sort_and_dtype_may_first_appear_at_predict(name):
         (pd.Categorical([1, 2]), ["2", "1"], [1, 0]),
         (pd.Categorical(["a", "b"]), pd.Categorical(["b", "a"], ["z", "b", "a"]), [1, 0]),
         (["a", "b"], ["b", "unseen", None], [1, -1, -1]),
+        (pd.Categorical(pd.to_datetime(DATES)), ["1970-01-03", "1970-01-02"], [1, 0]),
+        (pd.Categorical(DATES), pd.to_datetime(["1970-01-03", "1970-01-02"]), [1, 0]),
+        (pd.Series([0.1, 0.7], dtype="float32").astype("category"), [0.7, 0.1], [1, 0]),
+        (["1", str(2**60), str(2**60 + 1)], objects([2**60, None, 2**60 + 1]), [1, -1, 2]),
+        ([f"{code:05}" for code in range(0, 2000, 100)] * 2, ["00100", 300], [1, 3]),
+        ([*map(str, range(30)), *["V10", "E88"] * 40, *map(str, range(30))], ["E88", "V10", "7"], [30, 31, 7]),
         ([1.5, 2.5], ["2.5", " 1e3 "], [2.5, 1000]),
         ([True, False], ["False", "TRUE"], [0, 1]),
         (DAYS, ["1970-01-02T02:00:00+02:00"], [DAY]),
@@ -118,6 +124,11 @@ def test_later_values_are_read_as_the_kind_fixed_at_fit(at_fit, later, expected)
 def test_an_unreadable_value_is_a_gap_and_is_reported(at_fit, stray):
     with pytest.warns(UserWarning, match=f"Column 'x'.*{stray}"):
         assert np.isnan(encode(at_fit, [stray])).all()
+
+
+def test_a_column_with_none_of_its_levels_is_reported():
+    with pytest.warns(UserWarning, match="Column 'x' has none of its levels"):
+        assert_array_equal(encode(["yes", "no"], ["Y", "N"]), [-1, -1])
 
 
 def test_numbers_read_as_text_stay_numbers_beside_a_placeholder():

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -27,7 +29,7 @@ from threadpoolctl import threadpool_info
         ("preprocessing", "paper", "preprocessing must be"),
         ("class_weight", "even", "class_weight must be"),
         ("class_weight", {0: -1}, "class_weight must be"),
-        ("class_weight", {"typo": 2}, "not in class_weight"),
+        ("class_weight", {"typo": 2}, "class_weight names .*typo"),
         ("device", "gpu", "device='gpu' is not available"),
         ("device", "cuda:99", "device='cuda:99' is not available"),
         ("random_state", "seed", "random_state must be"),
@@ -65,6 +67,29 @@ def test_global_state_and_the_input_are_left_as_they_were(tiny, seed):
     before = snapshot()
     tiny(random_state=seed).fit(X, np.arange(30) % 2).predict(X)
     assert snapshot() == before
+
+
+def test_threads_that_fit_at_once_leave_global_state_as_it_was(tiny):
+    X = np.random.default_rng(0).normal(size=(60, 20))
+
+    def snapshot():
+        with ThreadPoolExecutor(1) as new_thread:
+            threads = new_thread.submit(torch.get_num_threads).result()
+        return threads, torch.get_rng_state().tolist(), list(warnings.filters)
+
+    def predict(_):
+        return tiny(n_estimators=4).fit(X, np.arange(60) % 2).predict_proba(X)
+
+    expected, before = predict(0), snapshot()
+    with ThreadPoolExecutor(4) as pool:
+        assert_allclose(list(pool.map(predict, range(8))), [expected] * 8, atol=1e-5)
+    assert snapshot() == before
+
+
+def test_class_weights_go_by_labels_that_look_like_numbers(tiny, table):
+    X, y = table
+    plain, weighted = (tiny(class_weight=w).fit(X, y.astype(str)).predict_proba(X) for w in (None, {"1": 5}))
+    assert_allclose(weighted[:, 1] / weighted[:, 0], 5 * plain[:, 1] / plain[:, 0], rtol=1e-4)
 
 
 def test_a_parallel_search_over_a_pipeline_scores_what_a_plain_fit_does(tiny, table):

@@ -31,6 +31,21 @@ def test_many_meaningless_levels_do_not_leak_the_labels(tiny):
     assert roc_auc_score(y, ensemble.features[0, :, 0]) == pytest.approx(0.5, abs=0.06)
 
 
+def test_a_rare_class_does_not_leak_through_well_filled_levels(tiny):
+    rng = np.random.default_rng(0)
+    X, y = pd.DataFrame({"code": pd.Categorical(rng.integers(39, size=2000))}), np.arange(2000) < 40
+    ensemble = tiny().fit(X, y)._ensemble
+    assert roc_auc_score(y, ensemble.encoder(X)[:, 0]) > 0.7
+    assert roc_auc_score(y, ensemble.features[0, :, 0]) == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize(("n_levels", "ordered"), [(30, True), (4, False)])
+def test_ordered_levels_and_very_few_stay_codes(tiny, n_levels, ordered):
+    codes = np.arange(300) % n_levels
+    X = pd.DataFrame({"grade": pd.Categorical(codes, ordered=ordered)})
+    assert (tiny().fit(X, codes % 2)._ensemble.encoder(X)[:, 0] == codes).all()
+
+
 def test_levels_are_ordered_along_the_classes_that_they_tell_apart():
     rng = np.random.default_rng(0)
     positions, codes = rng.permutation(8), rng.integers(8, size=4000)
@@ -39,8 +54,8 @@ def test_levels_are_ordered_along_the_classes_that_they_tell_apart():
 
 
 def test_levels_that_matter_only_together_stay_apart():
-    codes, y = np.repeat([0, 1, 2], 100), np.tile([0, 1], 150)
-    means = level_means(codes, y, np.arange(300) % N_FOLDS, 3)
+    codes, y = np.repeat([0, 1, 2], 200), np.tile([0, 1], 300)
+    means = level_means(codes, y, np.arange(600) % N_FOLDS, 3)
     assert len(set(means[NO_FOLD])) == 3
     assert (means == means[NO_FOLD]).all()
 

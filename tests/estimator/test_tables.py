@@ -1,6 +1,7 @@
 """Any table in, the right probabilities out."""
 
 import io
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -214,3 +215,22 @@ def test_bad_labels_are_refused_with_the_cause(tiny, y, message):
 def test_what_is_not_a_table_is_refused(tiny, X, message):
     with pytest.raises(ValueError, match=message):
         tiny().fit(X, [0, 1])
+
+
+def test_a_value_that_a_checkbox_column_never_had_counts_as_a_gap(tiny):
+    classifier = tiny().fit(pd.DataFrame({"ticked": [True, None] * 20}), [1, 0] * 20)
+    ticked, gap, unticked = classifier.predict_proba(pd.DataFrame({"ticked": [True, None, False]}))[:, 1]
+    assert unticked == pytest.approx(gap, abs=1e-6)
+    assert ticked != pytest.approx(gap, abs=1e-4)
+
+
+def test_decimal_fractions_are_no_labels(tiny):
+    with pytest.raises(ValueError, match="continuous"):
+        tiny().fit([[0], [1]], [Decimal("0.5"), Decimal(1)])
+
+
+def test_a_frame_without_names_is_read_by_position(tiny, table):
+    X, y = table
+    classifier = tiny().fit(pd.DataFrame(X, columns=list("abcd")), y)
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        assert_allclose(classifier.predict_proba(pd.DataFrame(X)), classifier.predict_proba(X))
