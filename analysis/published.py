@@ -4,7 +4,6 @@ import http.client
 import io
 import json
 import logging
-import os
 import urllib.request
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.tidy import REQUIRED, require_known
+from gistbench._files import write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -125,10 +125,7 @@ def _fetch(entry: Entry, cache: Path) -> pd.DataFrame:
                 f"Could not download {entry.url} ({error}).\n"
                 "Check the network, or give --published a file or folder of TabArena's results."
             ) from error
-        path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = path.with_suffix(f".{os.getpid()}.part")
-        unfinished.write_bytes(content)
-        unfinished.replace(path)
+        write_atomically(path, content)
     try:
         return _checked(pd.read_parquet(path)).assign(ta_name=entry.name, ta_suite=entry.release)
     except (OSError, ValueError) as error:

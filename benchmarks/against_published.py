@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("published", type=Path)
     parser.add_argument("results", type=Path, nargs="*")
     args = parser.parse_args()
-    results = load_results(args.results) if args.results else pd.read_csv(BUNDLED)
+    results = load_results(args.results or BUNDLED)
     ours = first_split(results[results["suite"] == "tabarena"])
     published = first_split(pd.read_parquet(args.published).query("not imputed"))
     rows = {}

@@ -1,4 +1,4 @@
-"""The evidence for the estimator's defaults: geometric mean errors on `starter` and on long synthetic tables.
+"""The evidence for the estimator's defaults: geometric mean errors on `starter` and on synthetic tables.
 
 python benchmarks/estimator_defaults.py [MODEL]
 """
@@ -8,14 +8,13 @@ import time
 import warnings
 from statistics import geometric_mean
 
-from tuning_tables import error, long_splits, starter_splits
+from tuning_tables import error, long_splits, rare_class_splits, starter_splits
 
 from gistbench import GistClassifier
 from gistbench.models.card import DEFAULT_MODEL
 
 SETTINGS = [
     {"preprocessing": "reference", "max_context": 1024},
-    {"max_context": 512},
     {"max_context": 1024},
     {"max_context": 2048},
     {"max_context": 4096},
@@ -26,7 +25,7 @@ if __name__ == "__main__":
     parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
     model = parser.parse_args().model
     warnings.simplefilter("ignore")
-    groups = {"starter": list(starter_splits()), "long": list(long_splits())}
+    groups = {"starter": list(starter_splits()), "long": list(long_splits()), "rare": list(rare_class_splits())}
     for settings in SETTINGS:
         classifier, began = GistClassifier(model, **settings), time.process_time()
         errors = {

@@ -48,7 +48,7 @@ def test_the_wheel_holds_the_models_and_stays_small(site):
     weights = {Path(name).stem: size for name, size in sizes.items() if name.endswith(".safetensors")}
     assert set(weights) == {f"{arm}-{arch}" for arm in ("hard", "gist") for arch in ("tabswift", "tabicl", "tabpfn")}
     assert sum(weights.values()) < 36 * 2**20
-    assert {"gistbench/py.typed", "gistbench/bundled/tabarena.csv.gz"} <= set(sizes)
+    assert {"gistbench/py.typed", "gistbench/bundled/tabarena.parquet"} <= set(sizes)
 
 
 def test_the_main_job_runs_beside_files_that_share_our_names(run, site, tmp_path):

@@ -7,7 +7,7 @@ time in a new order and under new augmentations.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -63,6 +63,28 @@ def _log_uniform_integer(rng: np.random.Generator, low: int, high: int) -> int:
     return min(max(int(math.exp(rng.uniform(math.log(low), math.log(high + 1)))), low), high)
 
 
+class ShapeLaw(Protocol):
+    """The part of a recipe that the variance study repeats."""
+
+    @property
+    def min_features(self) -> int: ...
+    @property
+    def max_features(self) -> int: ...
+    @property
+    def log_uniform_features(self) -> bool: ...
+    @property
+    def binary_share(self) -> float: ...
+
+
+def draw_n_features(law: ShapeLaw, rng: np.random.Generator) -> int:
+    limits = law.min_features, law.max_features
+    return _log_uniform_integer(rng, *limits) if law.log_uniform_features else round(rng.uniform(*limits))
+
+
+def draw_n_classes(law: ShapeLaw, rng: np.random.Generator) -> int:
+    return 2 if rng.random() < law.binary_share else int(rng.integers(2, MAX_CLASSES + 1))
+
+
 def _coarse(size: int, low: int, high: int) -> int:
     """The nearest number of three significant bits, or the nearer limit."""
     spacing = 2 ** max(size.bit_length() - 3, 0)
@@ -78,8 +100,7 @@ def _draw_shape(recipe: Recipe, stage: Stage, rng: np.random.Generator) -> tuple
     n_rows = settled(_log_uniform_integer(rng, *rows), *rows)
     context = int(n_rows * stage.min_context), int(n_rows * stage.max_context)
     n_context = settled(int(rng.integers(*context, endpoint=True)), *context)
-    n_features = _log_uniform_integer(rng, *features) if recipe.log_uniform_features else round(rng.uniform(*features))
-    return n_rows, n_context, settled(n_features, *features)
+    return n_rows, n_context, settled(draw_n_features(recipe, rng), *features)
 
 
 def generate_group(recipe: Recipe, sources: Sequence[Source], seed: int, key: GroupKey) -> Group:
@@ -88,7 +109,7 @@ def generate_group(recipe: Recipe, sources: Sequence[Source], seed: int, key: Gr
     n_rows, n_context, n_features = _draw_shape(recipe, stage, rng)
     tables = []
     for _ in range(stage.tables_per_group):
-        n_classes = 2 if rng.random() < recipe.binary_share else int(rng.integers(2, MAX_CLASSES + 1))
+        n_classes = draw_n_classes(recipe, rng)
         tables.append(sample_sources(sources, int(rng.integers(2**63)), n_rows, n_context, n_features, n_classes))
     return Group(n_features, [list(arm) for arm in zip(*tables, strict=True)])
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from gistbench.models.architectures import build_network
-from gistbench.models.precision import has_fast_bfloat16
+from gistbench.models.device import has_fast_bfloat16
 from training.batches import Batch
 from training.engine import Engine
 from training.loss import table_losses

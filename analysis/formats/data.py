@@ -10,7 +10,7 @@ from analysis.tables.table import Table
 
 JSON_FORMAT_VERSION = 1
 # A spreadsheet would run these as formulas. The apostrophe is among them so that the reader can always strip one.
-_FORMULA_LEADS = ("=", "+", "-", "@", "'")
+_FORMULA_LEADS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 def to_csv(document: Document) -> str:

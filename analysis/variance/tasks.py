@@ -1,6 +1,5 @@
 """The tables that gradients are taken on: the calibrated prior, a pool of it, and independent shapes (D.4)."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ from gistbench.models.card import ModelCard
 from prior.config import PriorConfig
 from prior.sampling import sample_task
 from prior.task import KINDS
-from training.batches import MAX_CLASSES, Batch, stack
+from training.batches import MAX_CLASSES, Batch, draw_n_classes, draw_n_features, stack
 from training.recipe import Recipe
 
 # Pool -> the kinds of task in it. A task's kind is settled before any label is drawn.
@@ -46,21 +45,12 @@ def population_for(card: ModelCard, pool: str, n_rows: int, n_queries: int | Non
     return Population(pool, n_rows, n_queries or available, seed, prior, **shapes)
 
 
-def _draw_shape(population: Population, rng: np.random.Generator) -> tuple[int, int]:
-    low, high = population.min_features, population.max_features
-    if population.log_uniform_features:
-        n_features = min(max(int(math.exp(rng.uniform(math.log(low), math.log(high + 1)))), low), high)
-    else:
-        n_features = round(rng.uniform(low, high))
-    return n_features, 2 if rng.random() < population.binary_share else int(rng.integers(2, MAX_CLASSES + 1))
-
-
 def draw_episode(population: Population, pair: int, slot: int) -> Episode:
     """It depends on the arguments alone, so every checkpoint, and every number of queries, meets the same table."""
     rng = np.random.default_rng([population.seed, _STREAM, pair, slot])
     config, n_context = PriorConfig(arm="gist", **population.prior), context_rows(population.n_rows)
     for _ in range(_MAX_DRAWS):
-        n_features, n_classes = _draw_shape(population, rng)
+        n_features, n_classes = draw_n_features(population, rng), draw_n_classes(population, rng)
         task = sample_task(config, int(rng.integers(2**63)), population.n_rows, n_context, n_features, n_classes)
         if task.kind in POOLS[population.pool]:
             break

@@ -1,9 +1,7 @@
 """`gistbench report`: tables, verdicts and figures from stored results."""
 
 import argparse
-import gzip
 import logging
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,7 +38,7 @@ TABLES = [
     "provenance",
     "splits",
 ]
-BUNDLED = Path(__file__).parents[1] / "bundled" / "tabarena.csv.gz"
+BUNDLED = Path(__file__).parents[1] / "bundled" / "tabarena.parquet"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -127,9 +125,4 @@ def _own(paths: list[Path], models: list[str] | None, suite: str | None) -> "pd.
 def _with_bundled(paths: list[Path], models: list[str] | None, suite: str | None) -> "pd.DataFrame":
     from gistbench.harness.results import load_results
 
-    if not BUNDLED.is_file():
-        raise FileNotFoundError(f"This installation lacks {BUNDLED}. Install gistbench again, or leave out --bundled.")
-    with tempfile.TemporaryDirectory() as folder:
-        unpacked = Path(folder, BUNDLED.stem)
-        unpacked.write_bytes(gzip.decompress(BUNDLED.read_bytes()))
-        return load_results([unpacked, *paths], models=models, suite=suite)
+    return load_results([BUNDLED, *paths], models=models, suite=suite)

@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     from training.allocator import keep_freed_memory
 
     keep_freed_memory()
-    from gistbench.estimator.inference import choose_device
+    from gistbench.models.device import choose_device
     from training.engine import start_engine
     from training.presets import DEFAULT_PRESET
     from training.trainer import Request, train

@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     if models := [source for source, found in stored.items() if not found]:
         require_packages("prior", "training")
         from analysis.variance.measure import measure
-        from gistbench.estimator.inference import choose_device
+        from gistbench.models.device import choose_device
 
         measurements += measure(models, selection, args.results, choose_device(args.device))
     if n_clipped := sum(not each.pairs for each in measurements):

@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
 from gistbench.estimator.ensemble import Ensemble
-from gistbench.estimator.inference import Engine, choose_device
+from gistbench.estimator.inference import Engine
 from gistbench.estimator.inputs import Table, encode_labels
 from gistbench.estimator.state import from_state, to_state
 from gistbench.models.card import DEFAULT_MODEL, locate_checkpoint
 from gistbench.models.checkpoint import load_checkpoint
+from gistbench.models.device import choose_device
 
 # For each kind of preprocessing, the width past which a table is projected. Networks are trained on up to 100 columns;
 # the reference estimators give them more, but attention within a row grows with the square of the width.

@@ -96,7 +96,7 @@ class Ensemble:
         if keys and views.shape[1] <= FEW_ROWS and len(classes) <= MAX_CLASSES and engine.holds(keys):
             widths = np.array([len(member.column_order) for member in self.members])
             logits = np.empty((len(keys), views.shape[1], MAX_CLASSES))
-            for alike in (np.flatnonzero(widths == width) for width in set(widths)):
+            for alike in (np.flatnonzero(widths == width).tolist() for width in set(widths)):
                 logits[alike] = engine.stacked_logits(tuple(keys[i] for i in alike), np.stack([*map(queries, alike)]))
             return log_softmax(logits[..., : len(classes)], axis=2)
         return engine.each(lambda index: self._log_probabilities(engine, index, queries(index), classes), len(keys))

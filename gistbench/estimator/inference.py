@@ -26,15 +26,6 @@ Result = TypeVar("Result")
 _THREAD_COUNT_LOCK = threading.Lock()
 
 
-def choose_device(device: str | torch.device) -> torch.device:
-    if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise ValueError(f"device={device!r} is not available here. Use 'auto' or 'cpu'.") from error
-
-
 class Engine:
     def __init__(self, network: Network, device: torch.device) -> None:
         self.network, self.device = network.to(device, torch.float32), device

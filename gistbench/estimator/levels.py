@@ -17,12 +17,12 @@ FEW_CODES = 4
 
 
 def are_means_better(codes: np.ndarray, labels: np.ndarray) -> bool:
-    return np.count_nonzero(np.bincount(codes)) > (FEW_CODES if _own_label_counts(codes, labels) else 2)
+    return len(np.unique(codes)) > (FEW_CODES if _own_label_counts(codes, labels) else 2)
 
 
 def _own_label_counts(codes: np.ndarray, labels: np.ndarray) -> bool:
     sizes = np.bincount(labels)
-    return sizes[sizes > 0].min() < MANY_ROWS * np.count_nonzero(np.bincount(codes))
+    return sizes[sizes > 0].min() < MANY_ROWS * len(np.unique(codes))
 
 
 def level_means(codes: np.ndarray, labels: np.ndarray, folds: np.ndarray, n_levels: int) -> np.ndarray:

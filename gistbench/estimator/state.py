@@ -12,12 +12,13 @@ import torch
 
 from gistbench.estimator.columns import Column
 from gistbench.estimator.ensemble import Ensemble
-from gistbench.estimator.inference import Engine, choose_device
+from gistbench.estimator.inference import Engine
 from gistbench.estimator.members import Member
 from gistbench.estimator.preprocessing import Encoder, Normaliser
 from gistbench.estimator.scaling import Projection, Standardiser, View
 from gistbench.models.card import ModelCard
 from gistbench.models.checkpoint import restore_network
+from gistbench.models.device import choose_device
 
 FORMAT_VERSION = 1
 

@@ -29,7 +29,7 @@ def resolve_device(device: str) -> str:
     """What "auto" means here. Raises `ValueError` for a device that is absent."""
     if device == "cpu":
         return device
-    from gistbench.estimator.inference import choose_device
+    from gistbench.models.device import choose_device
 
     return str(choose_device(device))
 

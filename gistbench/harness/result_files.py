@@ -147,4 +147,4 @@ def _typed(path: Path, cells: pd.Series, decimal_comma: bool) -> pd.Series:
         if pd.to_numeric(numbers[filled], errors="coerce").notna().all():
             return _numbers(path, numbers)
     # `report` puts an apostrophe before text that a spreadsheet would take for a formula.
-    return cells.str.replace(r"^'(?=[=+\-@'])", "", regex=True).where(cells != "", None)
+    return cells.str.replace(r"^'(?=[=+\-@\t\r'])", "", regex=True).where(cells != "", None)

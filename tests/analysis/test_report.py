@@ -1,4 +1,4 @@
-import gzip
+import hashlib
 import io
 import json
 import subprocess
@@ -11,7 +11,10 @@ import pytest
 from analysis import report as reports
 from analysis.leaderboard import leaderboard
 from analysis.paired import paired_comparison
+from gistbench import load_results
 from gistbench.cli import report as command
+from gistbench.estimator import PREDICTION_VERSION
+from gistbench.models.card import locate_checkpoint, shipped_models
 
 
 @pytest.fixture
@@ -247,11 +250,19 @@ def test_the_output_never_replaces_the_results(cli, trio, tmp_path):
 
 def test_bundled_scores_stand_alone_or_join_a_user_s_own(cli, report, trio, tmp_path, monkeypatch):
     shipped, own = trio[trio["arm"].notna()], trio[trio["arm"].isna()]
-    monkeypatch.setattr("gistbench.cli.report.BUNDLED", bundle := tmp_path / "tabarena.csv.gz")
-    assert "Install gistbench again" in cli("report", "--bundled")[2]
-    bundle.write_bytes(gzip.compress(report(shipped, "--table", "splits", "--format", "csv")[1].encode()))
+    monkeypatch.setattr("gistbench.cli.report.BUNDLED", bundle := tmp_path / "tabarena.parquet")
+    shipped.to_parquet(bundle)
     assert cli("report", "--bundled", "--format", "json")[:2] == report(shipped, "--format", "json")[:2]
     assert report(own, "--bundled", "--format", "json")[:2] == report(trio, "--format", "json")[:2]
+
+
+def test_the_bundled_scores_are_those_of_the_shipped_weights():
+    provenance = load_results(command.BUNDLED).groupby("method")["provenance"].first().map(json.loads)
+    assert len(shipped_models()) == 6
+    for name in shipped_models():
+        settings = provenance[name]["settings"]
+        assert settings["weights"] == hashlib.sha256(locate_checkpoint(name).read_bytes()).hexdigest()
+        assert settings["prediction_version"] == PREDICTION_VERSION
 
 
 @pytest.mark.parametrize("folder", ["absent", "."])
