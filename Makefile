@@ -7,6 +7,8 @@ TORCH ?= torch==2.13.0
 EXTRAS ?= dev
 
 BIN := $(VENV)/bin
+# pip leaves compiling to the first import. Without a cache, every process would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 

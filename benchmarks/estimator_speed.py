@@ -50,7 +50,7 @@ def measure(make: Callable, n_rows: int, n_features: int, threads: int, n_single
     torch.set_num_threads(threads)
     clock = time.process_time if threads == 1 else time.perf_counter
     X, y = make_classification(n_rows + int(QUERY_SHARE * n_rows), n_features, random_state=0)
-    make(n_estimators=1).fit(X[:150, :4], y[:150]).predict_proba(X[:20, :4])
+    make(n_estimators=2).fit(X[:150, :4], y[:150]).predict_proba(X[:20, :4])
     start = clock()
     classifier = make().fit(X[:n_rows], y[:n_rows])
     classifier.predict_proba(X[n_rows:])

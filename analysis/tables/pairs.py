@@ -125,7 +125,7 @@ def budgets(study: Study) -> Iterator[Table]:
             record_column(data),
             numbers("Win %", 100 * data["win_rate"], ".1f"),
         ]
-        title = f"{titled('Entropy budget', suite)} ({extent(shared)})"
+        title = f"{titled(f'Entropy budgets against {widest.name}', suite)} ({extent(shared)})"
         yield Table(
             title,
             data,
