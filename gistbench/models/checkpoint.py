@@ -31,3 +31,5 @@ def load_checkpoint(path: Path) -> tuple[Network, ModelCard]:
         return restore_network(card, load_file(path)), card
     except (RuntimeError, TypeError) as error:
         raise ValueError(f"{path} is damaged: its weights do not fit the {card.arch} that it describes.") from error
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged, or from a later release. {error}") from error
