@@ -20,8 +20,9 @@ class Source:
         self.suite = suite
         self.names = list(dict.fromkeys(chosen or suite.official_splits))
         if unknown := [name for name in self.names if name not in suite.official_splits]:
-            choices = difflib.get_close_matches(unknown[0], suite.official_splits) or suite.official_splits
-            raise ValueError(f"{suite.name} has no dataset {unknown[0]!r}. Choose from: {', '.join(choices)}.")
+            near = difflib.get_close_matches(unknown[0], suite.official_splits)
+            choices = f"{'Near matches' if near else 'Choose from'}: {', '.join(near or suite.official_splits)}"
+            raise ValueError(f"{suite.name} has no dataset {unknown[0]!r}. {choices}.")
         self._readers: Mapping[str, Reader] = {}
         if folder is not None:
             self._use_folder(folder.expanduser(), all_needed=bool(chosen))

@@ -223,6 +223,16 @@ def test_predict_and_make_model_give_the_probabilities_that_were_scored(cli, cus
     np.testing.assert_allclose(model.predict_proba(read_table("new.csv", like=train)), scored, atol=1e-7)
 
 
+def test_new_rows_take_the_training_files_dates_and_decimals_unless_they_settle_their_own(cli):
+    rows = [f"{day}.08.2024;{day},5;{'ab'[day % 2]}" for day in range(1, 29)]
+    Path("customers.csv").write_text("\n".join(["day;sum;churn", *rows]))
+    train = read_table("customers.csv")
+    for row, day, amount in (("07/25/2024;1.25", "2024-07-25", 1.25), ("05.07.2024;1,250", "2024-07-05", 1.25)):
+        Path("new.csv").write_text(f"day;sum\n{row}\n")
+        assert read_table("new.csv", like=train).iloc[0].tolist() == [pd.Timestamp(day), amount]
+    assert cli(*PREDICT)[0] == 0
+
+
 def test_predict_copies_identifiers_and_writes_no_formula(cli, customers):
     customers.assign(id=range(120), churn=customers["churn"].replace("yes", "=1+1")).to_csv("customers.csv")
     customers[:3].assign(id=["007", "@SUM(A1)", "-5"]).to_csv("new.csv")

@@ -227,7 +227,7 @@ def test_a_machine_with_another_library_version_refuses():
         (["--model", "own.py:absent"], "absent"),
         (["--model", "sklearn.svm:LinearSVC"], "predict_proba"),
         (["--model", "lightgbm=xgboost"], "Two different models"),
-        (["--datasets", "wines"], "Choose from: wine"),
+        (["--datasets", "wines"], "Near matches: wine"),
         (["tabarena", "--data", "nowhere"], "no folder nowhere"),
         (["talent", "--data", "."], "holds no dataset of talent"),
         (["--target", "y"], "a file of yours"),

@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 GAPS = {"", "na", "n/a", "#n/a", "nan", "<na>", "null"}
 # Among words these may be answers; among numbers and dates they are gaps.
 GAPS_AMONG_NUMBERS = {"?", "-", "--", "\u2013", "\u2014", ".", "none", "nat", "n.a.", "missing", "#div/0!", "#value!"}
+# Keys of a frame's `attrs`: how its file wrote numbers and dates.
+MARKS, ORDERS = "decimal_marks", "date_orders"
 TRUTH = {"true": True, "false": False}
 
 
@@ -59,12 +61,20 @@ class Column:
 
 
 def type_columns(
-    path: Path, cells: pd.DataFrame, sep: str, decimal: str | None, date_order: str | None, text: Collection[str]
+    path: Path,
+    cells: pd.DataFrame,
+    sep: str,
+    decimal: str | None,
+    date_order: str | None,
+    text: Collection[str] = (),
+    like: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
-    """Columns named in `text` stay text, whatever they look like."""
+    """Columns named in `text` stay text. What this file leaves open is read as in the file that gave `like`."""
     columns = {name: Column(column, name in text) for name, column in cells.items()}
     marks = {decimal} if decimal else {column.marks for column in columns.values() if len(column.marks) == 1}
     orders = {date_order} if date_order else _settled(column.orders for column in columns.values())
+    if like is not None:
+        marks, orders = marks or set(like.attrs.get(MARKS, ())), orders or set(like.attrs.get(ORDERS, ()))
     typed = {}
     try:
         for name, column in columns.items():
@@ -76,7 +86,9 @@ def type_columns(
                 typed[name] = _words(path, column)
     except ValueError as error:
         raise ValueError(f"{path}, {error}") from error
-    return pd.DataFrame(typed)
+    table = pd.DataFrame(typed)
+    table.attrs = {MARKS: sorted(marks), ORDERS: sorted(orders)}
+    return table
 
 
 def _settled(orders: Iterable[set[str] | None]) -> set[str]:

@@ -33,7 +33,8 @@ def read_table(
         two, the `ValueError` names the one to give.
     like : DataFrame, optional
         The table that a model was trained on. Its columns of text are text here too, even where they look like
-        numbers, and names and values that differ from its own by letter case alone take its spelling.
+        numbers, and names and values that differ from its own by letter case alone take its spelling. Its file's
+        decimal mark and order of dates settle what this one leaves open.
 
     Returns
     -------
@@ -57,10 +58,10 @@ def read_table(
     else:
         cells, sep = read_text_cells(file, sep, encoding, header_line)
     if like is None:
-        return type_columns(file, cells, sep, decimal, date_order, text=())
+        return type_columns(file, cells, sep, decimal, date_order)
     cells = cells.set_axis(_respelled(cells.columns.to_series(), like.columns.to_series()), axis=1)
     text = [name for name in cells if name in like and pd.api.types.infer_dtype(like[name].astype(object)) == "string"]
-    table = type_columns(file, cells, sep, decimal, date_order, text)
+    table = type_columns(file, cells, sep, decimal, date_order, text, like)
     return table.assign(**{name: _respelled(table[name], like[name]) for name in text})
 
 
