@@ -118,7 +118,7 @@ def _judge(pair: Pair, shared: Shared, effect: Estimate, p_value: float) -> Pair
         outcome=_outcome(pair, shared, effect, p_value),
         verdict="",
     )
-    return replace(comparison, verdict=sentence(comparison))
+    return replace(comparison, verdict=sentence(comparison, is_corrected=p_value > effect.p_value))
 
 
 def _outcome(pair: Pair, shared: Shared, effect: Estimate, p_value: float) -> Outcome:

@@ -11,12 +11,12 @@ if TYPE_CHECKING:
 Outcome = Literal["better", "worse", "no detectable difference", "no verdict"]
 
 
-def sentence(result: "PairedComparison") -> str:
-    clauses = [_finding(result), _failures(result), _scope(result)]
+def sentence(result: "PairedComparison", is_corrected: bool) -> str:
+    clauses = [_finding(result, is_corrected), _failures(result), _scope(result)]
     return "; ".join(clause for clause in clauses if clause) + "."
 
 
-def _finding(result: "PairedComparison") -> str:
+def _finding(result: "PairedComparison", is_corrected: bool) -> str:
     a, b = result.a, result.b
     if not result.n_datasets:
         return f"No verdict on {b} against {a}: no dataset is complete for both"
@@ -30,7 +30,7 @@ def _finding(result: "PairedComparison") -> str:
 
     low, high = result.change_interval
     p = "p < 0.001" if result.p_value < 0.001 else f"p = {result.p_value:.3f}"
-    if result.outcome == "no detectable difference" and (high < 0 or low > 0):
+    if is_corrected:
         p += " after Holm's correction for several pairs"
     measured += f" (95% interval {low:+.1%} to {high:+.1%}, {p})"
     return {

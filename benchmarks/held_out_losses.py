@@ -34,9 +34,10 @@ def summary(losses: pd.DataFrame) -> pd.DataFrame:
         for loss in LOSSES:
             row[loss] = f"{models[loss].mean():.4f}"
             if arm != "hard":
-                changes = models[loss] - hard[loss]
-                low, high = stats.ttest_1samp(changes, 0).confidence_interval()
-                row[loss] += f", {changes.mean():+.4f} [{low:+.4f}, {high:+.4f}]"
+                changes = (models[loss] - hard[loss]).dropna()
+                row[loss] += f", {changes.mean():+.4f}"
+                if len(changes) > 1:
+                    row[loss] += " [{:+.4f}, {:+.4f}]".format(*stats.ttest_1samp(changes, 0).confidence_interval())
         rows.append(row)
     return pd.DataFrame(rows)
 

@@ -12,6 +12,8 @@ from analysis.tidy import DATASET, SPLIT
 from analysis.wording import seconds
 
 _COSTS = ["time_train_s", "time_infer_s", "calibration_error"]
+# With fewer, a method often wins or loses every split of a resample, and its Elo has no bound.
+_FEW_DATASETS = 10
 
 
 def ranked_table(title: str, ranking: Ranking, data: pd.DataFrame, columns: list[Column], caption: str) -> Table:
@@ -36,9 +38,11 @@ def leaderboards(study: Study) -> Iterator[Table]:
         caption = (
             f"Lower improvability and rank are better. Elo sets {anchor_of(ranking.board.index) or 'the mean'} at 1000."
         )
+        if kinds.sum() < _FEW_DATASETS:
+            caption += " On so few datasets it means little."
         if data["win_rate"].notna().any():
             columns.append(numbers("Win %", 100 * data["win_rate"], ".1f"))
-            caption += " Win % is against the paired control."
+            caption += " Win % is against the paired control, on these splits."
         yield ranked_table("Leaderboard", ranking, data, columns, caption)
 
 
