@@ -122,9 +122,10 @@ def _native_kind(series: pd.Series) -> str | None:
 def _native_numbers(series: pd.Series) -> np.ndarray:
     if series.dtype.kind == "M":
         # Either way they come in UTC and in their own unit; nanoseconds would end in the year 2262.
-        instants = (
-            series.array.__arrow_array__().to_numpy() if isinstance(series.dtype, pd.ArrowDtype) else series.values
-        )
+        if isinstance(series.dtype, pd.ArrowDtype):
+            instants = series.array.__arrow_array__().to_numpy()
+        else:
+            instants = series.to_numpy(dtype=series.dtype.base)
         return (instants - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     if series.dtype.kind == "m":
         series = series.dt.total_seconds()
