@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
@@ -191,16 +192,16 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
     def _class_weights(self, classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if self.class_weight is None:
             return np.ones(len(classes))
-        if isinstance(self.class_weight, dict):
+        rule: Any = self.class_weight
+        if isinstance(rule, dict):
             # By position, since scikit-learn takes the label "1" for the number 1.
-            named = {index: self.class_weight[name] for index, name in enumerate(classes) if name in self.class_weight}
-            if len(named) < min(len(classes), len(self.class_weight)):
-                raise ValueError(f"class_weight names {list(self.class_weight)}, but y has {classes.tolist()}.")
-            weights = np.array([named.get(index, 1) for index in range(len(classes))], dtype=float)
-        elif self.class_weight == "balanced":
-            weights = len(labels) / (len(classes) * np.bincount(labels))
-        else:
-            raise ValueError(f"class_weight must be 'balanced', a dict or None; got {self.class_weight!r}.")
+            named = {index: rule[name] for index, name in enumerate(classes) if name in rule}
+            if len(named) < min(len(classes), len(rule)):
+                raise ValueError(f"class_weight names {list(rule)}, but y has {classes.tolist()}.")
+            rule = named
+        elif rule != "balanced":
+            raise ValueError(f"class_weight must be 'balanced', a dict or None; got {rule!r}.")
+        weights = compute_class_weight(rule, classes=np.arange(len(classes)), y=labels)
         if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
             raise ValueError(f"class_weight must be finite, non-negative and not all zero; got {self.class_weight!r}.")
         return weights

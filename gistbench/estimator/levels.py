@@ -17,12 +17,13 @@ FEW_CODES = 4
 
 
 def are_means_better(codes: np.ndarray, labels: np.ndarray) -> bool:
-    return len(np.unique(codes)) > (FEW_CODES if _own_label_counts(codes, labels) else 2)
+    n_seen = int(np.count_nonzero(np.bincount(codes)))
+    return n_seen > (FEW_CODES if _own_label_matters(n_seen, labels) else 2)
 
 
-def _own_label_counts(codes: np.ndarray, labels: np.ndarray) -> bool:
+def _own_label_matters(n_seen: int, labels: np.ndarray) -> bool:
     sizes = np.bincount(labels)
-    return sizes[sizes > 0].min() < MANY_ROWS * len(np.unique(codes))
+    return sizes[sizes > 0].min() < MANY_ROWS * n_seen
 
 
 def level_means(codes: np.ndarray, labels: np.ndarray, folds: np.ndarray, n_levels: int) -> np.ndarray:
@@ -30,7 +31,7 @@ def level_means(codes: np.ndarray, labels: np.ndarray, folds: np.ndarray, n_leve
     target = _class_scores(codes, labels, n_levels)[labels]
     cells, shape = folds * n_levels + codes, (N_FOLDS + 1, n_levels)
     counts, sums = (np.bincount(cells, w, np.prod(shape)).reshape(shape) for w in (None, target - target.mean()))
-    left_out = _own_label_counts(codes, labels)
+    left_out = _own_label_matters(int(np.count_nonzero(counts.sum(axis=0))), labels)
     means = (sums.sum(axis=0) - left_out * sums) / (counts.sum(axis=0) - left_out * counts + PRIOR_ROWS)
     # Levels that mean nothing alone may matter together with another column, so they must not become equal.
     return means + 0.1 * (means[NO_FOLD].std() or 1.0) * np.linspace(0, 1, n_levels)
