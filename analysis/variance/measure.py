@@ -14,8 +14,9 @@ from tqdm import tqdm
 from analysis.variance.gradients import GradientMeter
 from analysis.variance.measurement import Measurement, Population, read_measurement
 from analysis.variance.selection import Selection
-from analysis.variance.subjects import Trajectory, find_trajectories
+from analysis.variance.subjects import Trajectory, find_trajectories, load_unchanged
 from analysis.variance.tasks import TABLES_PER_BATCH, draw_episode, population_for
+from analysis.wording import listed
 from gistbench._files import write_atomically
 
 logger = logging.getLogger(__name__)
@@ -28,53 +29,65 @@ def measure(sources: Sequence[str], selection: Selection, folder: Path, device: 
     """Each source is a shipped model's name, a checkpoint or a training run."""
     settings = dict.fromkeys(product(selection.pools or [DEFAULT_POOL], selection.rows or [DEFAULT_ROWS]))
     # The whole plan first, so that a mistake in its last part does not surface hours later.
-    plan = [
-        (trajectory, population_for(trajectory.card, pool, n_rows, selection.n_queries, selection.seed or 0))
-        for source in sources
-        for trajectory in find_trajectories(source, selection)
-        for pool, n_rows in settings
-    ]
+    plan: dict[str, tuple[Population, list[Trajectory]]] = {}
+    for (pool, n_rows), trajectory in product(settings, find_trajectories(sources, selection)):
+        population = population_for(trajectory.card, pool, n_rows, selection.n_queries, selection.seed or 0)
+        plan.setdefault(repr(population), (population, []))[1].append(trajectory)
     if folder.is_file():
         raise ValueError(f"{folder} is a file. Give --results a folder.")
     folder.mkdir(parents=True, exist_ok=True)
     # Sharp attention makes subnormal numbers, which are many times slower than others.
     torch.set_flush_denormal(True)
     try:
-        return [each for part in plan for each in _measure_setting(*part, selection, folder, device)]
+        return [each for part in plan.values() for each in _measure_population(*part, selection, folder, device)]
     except torch.OutOfMemoryError as error:
         raise OSError(f"{device} ran out of memory. Lower --rows; the finished pairs are in {folder}.") from error
     finally:
         torch.set_flush_denormal(False)
 
 
-def _measure_setting(
-    trajectory: Trajectory, population: Population, selection: Selection, folder: Path, device: torch.device
+def _measure_population(
+    population: Population, trajectories: Sequence[Trajectory], selection: Selection, folder: Path, device: torch.device
 ) -> list[Measurement]:
     """Pair by pair, so that each table is generated once, and a stopped run leaves all checkpoints level."""
     n_pairs, raw = selection.n_pairs or DEFAULT_PAIRS, selection.raw
-    work = []
-    for subject, network in trajectory.load(population.seed):
-        meter = GradientMeter(network, device)
-        work.append((meter, _resumed(Measurement(subject, population, meter.components), folder)))
+    work = _checkpoints(population, trajectories, folder)
     done = [min(len(measurement.usable_pairs(raw)), n_pairs) for _, measurement in work]
     n_missing = n_pairs * len(work) - sum(done)
-    title = f"{trajectory.label}, {population.pool} pool, {population.n_rows:,} rows"
+    title = f"{listed(each.label for each in trajectories)}; {population.pool} pool, {population.n_rows:,} rows"
     logger.info("%s: %d pairs to measure, %d reused from %s.", title, n_missing, sum(done), folder)
 
     with _progress(n_missing * 2 * TABLES_PER_BATCH) as advance:
         for pair in range(min(done), n_pairs):
             episodes = [draw_episode(population, pair, slot) for slot in range(2 * TABLES_PER_BATCH)]
             batches = episodes[:TABLES_PER_BATCH], episodes[TABLES_PER_BATCH:]
-            for (meter, measurement), n_done in zip(work, done, strict=True):
+            for (file, measurement), n_done in zip(work, done, strict=True):
                 if pair < n_done:
                     continue
+                subject = measurement.subject
+                # Loaded anew for each pair, so that memory does not grow with the number of checkpoints.
+                meter = GradientMeter(load_unchanged(file, subject), device)
                 try:
                     measurement.pairs[pair : pair + 1] = [meter.of_pair(batches, raw, advance)]
                 except FloatingPointError:
-                    where = f"{trajectory.label} at step {measurement.subject.step}"
+                    where = f"{subject.label} at step {subject.step}"
                     raise ValueError(f"The gradient of {where} is not finite. Choose another checkpoint.") from None
                 write_atomically(folder / measurement.file_name, measurement.to_json().encode())
     return [replace(measurement, pairs=measurement.pairs[:n_pairs]) for _, measurement in work]
+
+
+def _checkpoints(
+    population: Population, trajectories: Sequence[Trajectory], folder: Path
+) -> list[tuple[Path, Measurement]]:
+    """Each checkpoint once, with the pairs that it already has."""
+    found: dict[str, tuple[Path, Measurement]] = {}
+    for trajectory in trajectories:
+        for file, subject, components in trajectory.describe(population.seed):
+            new = Measurement(subject, population, components)
+            first, kept = found.setdefault(new.file_name, (file, _resumed(new, folder)))
+            if kept.subject != subject:
+                raise ValueError(f"{first} and {file} are one step of one run, but differ. Measure them apart.")
+    return list(found.values())
 
 
 def _resumed(new: Measurement, folder: Path) -> Measurement:

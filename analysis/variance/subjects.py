@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +14,9 @@ from gistbench.models.checkpoint import load_checkpoint
 from gistbench.models.network import Network
 from training.run_folder import MANIFEST, RunFolder
 
+# Step -> file, in the order of training.
+Checkpoints = dict[int | None, Path]
+
 
 @dataclass(frozen=True)
 class Trajectory:
@@ -23,47 +27,63 @@ class Trajectory:
     card: ModelCard
     origin: str  # a digest that tells it from other models of the same label
 
-    def load(self, seed: int) -> list[tuple[Subject, Network]]:
+    def describe(self, seed: int) -> Iterator[tuple[Path, Subject, list[str]]]:
+        """Each checkpoint's file, what it is, and its components."""
         # Another release may draw other tables, whose distances must not be added to these.
         series = _digest(json.dumps([self.label, self.origin, seed, version("gistbench")]).encode())[:8]
-        loaded = []
         for file in self.files:
             network, card = load_checkpoint(file)
             size = sum(parameter.numel() for parameter in network.parameters())
-            weights = _digest(file.read_bytes())
-            loaded.append((Subject(self.label, series, weights, card.arch, size, card.stage, card.step), network))
-        return loaded
+            subject = Subject(self.label, series, _digest(file.read_bytes()), card.arch, size, card.stage, card.step)
+            yield file, subject, list(network.components)
+
+
+def load_unchanged(file: Path, subject: Subject) -> Network:
+    network, _ = load_checkpoint(file)
+    if _digest(file.read_bytes()) != subject.weights:
+        raise ValueError(f"{file} was replaced while it was being measured. Measure a copy of it.")
+    return network
 
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def find_trajectories(source: str, selection: Selection) -> list[Trajectory]:
-    path = Path(source).expanduser()
-    if path.is_dir():
-        found = _models_of_run(path)
-    else:
-        file = locate_checkpoint(source)
-        found = {file.stem: {read_card(file).step: file}}
-    if unknown := [label for label in selection.labels if label not in found]:
-        raise ValueError(f"{source} has no model {unknown[0]!r}. It has: {', '.join(found)}.")
-    cards = {label: read_card(next(iter(files.values()))) for label, files in found.items()}
-    # D.4 fixes the weights of the GIST trajectory.
-    labels = selection.labels or [label for label in found if cards[label].arm == "gist"] or list(found)
+def find_trajectories(sources: Sequence[str], selection: Selection) -> list[Trajectory]:
+    """A label that is asked for may be missing from some sources, but not from all."""
+    models = [model for source in sources for model in _models_of(source, selection.labels)]
+    if unknown := [label for label in selection.labels if label not in dict(models)]:
+        known = ", ".join(dict(models))
+        raise ValueError(f"There is no model {unknown[0]!r} in {', '.join(sources)}. There are: {known}.")
     trajectories = []
-    for label in dict.fromkeys(labels):
-        files = found[label]
+    for label, files in models:
+        if selection.labels and label not in selection.labels:
+            continue
         if absent := [step for step in selection.steps if step != LAST and step not in files]:
             raise ValueError(f"{label} has no checkpoint at step {absent[0]}. It has: {', '.join(map(str, files))}.")
         chosen = [file for step, file in files.items() if selection.has_step(step, last=list(files)[-1])]
-        origin = _digest(next(iter(files.values())).read_bytes())
-        trajectories.append(Trajectory(label, chosen, cards[label], origin))
+        first = _first(files)
+        trajectories.append(Trajectory(label, chosen, read_card(first), origin=_digest(first.read_bytes())))
     return trajectories
 
 
-def _models_of_run(path: Path) -> dict[str, dict[int | None, Path]]:
-    """Label -> step -> checkpoint. The run need not have finished."""
+def _models_of(source: str, labels: Sequence[str]) -> list[tuple[str, Checkpoints]]:
+    path = Path(source).expanduser()
+    if not path.is_dir():
+        file = locate_checkpoint(source)
+        return [(file.stem, {read_card(file).step: file})]
+    models = list(_models_of_run(path).items())
+    # D.4 fixes the weights of the GIST trajectory.
+    of_gist = [(label, files) for label, files in models if read_card(_first(files)).arm == "gist"]
+    return models if labels or not of_gist else of_gist
+
+
+def _first(files: Checkpoints) -> Path:
+    return next(iter(files.values()))
+
+
+def _models_of_run(path: Path) -> dict[str, Checkpoints]:
+    """By label. The run need not have finished."""
     if not (path / MANIFEST).exists():
         raise ValueError(
             f"{path} holds neither a training run nor stored distances. Give the --out of `gistbench train`."

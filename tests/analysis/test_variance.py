@@ -74,13 +74,14 @@ def test_a_run_is_walked_and_then_redrawn_without_its_checkpoints(cli, run, tmp_
     assert figure.read_bytes() == (tmp_path / "again" / figure.name).read_bytes()
 
 
-def test_by_default_32_pairs_of_16_tables_are_drawn_once_for_all_checkpoints(table, run, monkeypatch):
+def test_by_default_32_pairs_of_16_tables_are_drawn_once_for_all_models(table, run, monkeypatch):
     drawn = []
     monkeypatch.setattr(measure, "TABLES_PER_BATCH", tasks.TABLES_PER_BATCH)
     monkeypatch.setattr(measure, "draw_episode", lambda *key: drawn.append(key) or key)
     pair, shapes = read_measurement(stored_files(STORED)[0]).pairs[0], set()
     monkeypatch.setattr(measure.GradientMeter, "of_pair", lambda _, two, *__: shapes.add(tuple(map(len, two))) or pair)
-    assert table(run)["n_pairs"].tolist() == [32]
+    other = write_checkpoint(Path("other"), "channel", 4)
+    assert table(run, other, run)["n_pairs"].tolist() == [32, 32]
     assert len(drawn) == len({key[1:] for key in drawn}) == 1024
     assert ({key[0].setting for key in drawn}, shapes) == ({("tractable", 1024, 205)}, {(16, 16)})
 
@@ -132,6 +133,28 @@ def test_models_of_one_label_are_never_mixed(cli, table, run, tmp_path):
     assert "was measured on other weights" in err
 
 
+def test_a_label_need_be_in_one_source_only(table, run):
+    other = write_checkpoint(Path("other"), "channel", 4)
+    flags = "--rows", 64, "--pairs", 1, "--pool", "full", "--step", "last"
+    found = table(run, other, "--model", "hard-tabswift", "channel-tabswift", *flags)
+    assert found["model"].tolist() == ["channel-tabswift", "hard-tabswift"]
+
+
+def test_weights_that_differ_or_change_never_share_a_file(cli, run, monkeypatch):
+    flags = "--rows", 64, "--pairs", 2, "--pool", "full", "--step", 4
+    write_checkpoint(shutil.copytree(run, Path("fork")), "gist", 4, seed=1)
+    assert "one step of one run, but differ" in cli("variance", run, "fork", *flags)[2]
+
+    def draw_and_replace(population, pair, slot):
+        if pair == 1:
+            write_checkpoint(run, "gist", 4, seed=1)
+        return tasks.draw_episode(population, pair, slot)
+
+    monkeypatch.setattr(measure, "draw_episode", draw_and_replace)
+    assert "was replaced while" in cli("variance", run, *flags)[2]
+    assert [len(read_measurement(file).pairs) for file in stored_files(Path("variance"))] == [1]
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -139,7 +162,7 @@ def test_models_of_one_label_are_never_mixed(cli, table, run, tmp_path):
         (["."], "neither a training run nor stored distances"),
         (["run", "--step", "3"], "no checkpoint at step 3. It has: 0, 4"),
         (["run", "--step", "final"], "neither a step's number nor 'last'"),
-        (["run", "--model", "gist"], "It has: gist-tabswift, hard-tabswift"),
+        (["run", "--model", "gist"], "There are: gist-tabswift, hard-tabswift"),
         (["run", "--rows", "1024", "1000000"], "--rows must be from 64 to 32,768"),
         (["run", "--queries", "206"], "has 205 queries"),
         (["run", "--pairs", "0"], "at least 1"),
