@@ -1,50 +1,39 @@
-"""Fetch a file from Hugging Face, giving up on a silent server."""
+"""Fetch a file from Hugging Face, and say in a few words why a download failed."""
 
-import hashlib
-import http.client
 import os
-import secrets
-import urllib.request
+import tempfile
 from pathlib import Path
 
-from tqdm import tqdm
-
-SILENCE_LIMIT_S = 30.0
+from gistbench.harness.digests import file_checksum
 
 
 def download_from_hub(repository: str, revision: str, file: str, target: Path, sha256: str | None = None) -> None:
-    """`target` appears whole or not at all. `HF_ENDPOINT` names a mirror, as it does for Hugging Face's own client."""
-    endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-    url = f"{endpoint}/datasets/{repository}/resolve/{revision}/{file}"
+    """`target` appears whole or not at all."""
+    from huggingface_hub import hf_hub_download
+
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        checksum = _copy(url, partial)
-        if sha256 not in (None, checksum):
-            raise ValueError("it does not have the published checksum")
-        partial.replace(target)
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise ConnectionError(f"Could not download {url} ({root_cause(error)}).") from error
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _copy(url: str, path: Path) -> str:
-    request, checksum = urllib.request.Request(url, headers={"User-Agent": "gistbench"}), hashlib.sha256()
-    with urllib.request.urlopen(request, timeout=SILENCE_LIMIT_S) as response, path.open("wb") as file:
-        with tqdm(total=response.length, unit="B", unit_scale=True, disable=None, leave=False) as bar:
-            while block := response.read(2**20):
-                checksum.update(block)
-                bar.update(file.write(block))
-        # Read in blocks, a response that ends early raises nothing.
-        if response.length:
-            raise ValueError("it was cut short")
-    return checksum.hexdigest()
+    with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
+        try:
+            path = hf_hub_download(
+                repository,
+                file,
+                repo_type="dataset",
+                revision=revision,
+                local_dir=folder,
+                endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or None,
+                # Otherwise the client tries an unreachable host for minutes. It resumes a broken transfer either way.
+                force_download=True,
+            )
+            if sha256 and sha256 != file_checksum(Path(path)):
+                raise ValueError("it does not have the published checksum")
+        except Exception as error:  # It lets through the errors of its HTTP library, which differs between versions.
+            raise ConnectionError(f"Could not download {file} of {repository} ({root_cause(error)}).") from error
+        Path(path).replace(target)
 
 
 def root_cause(error: BaseException) -> str:
     while (cause := error.__cause__ or error.__context__) is not None and not isinstance(error, TimeoutError):
         error = cause
     if isinstance(error, TimeoutError):
-        return f"no answer for {SILENCE_LIMIT_S:g} s"
+        return "no answer in time"
     return " ".join(str(error).split())[:120] or type(error).__name__

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gistbench.harness import downloads
+from gistbench.harness.suites import openml_tasks
 
 FACTORIES = '''
 import os, signal, time
@@ -121,9 +121,11 @@ class Handler(BaseHTTPRequestHandler):
         body = b"Busy" if fault == "refuse" else body
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", '"1"')
+        self.send_header("X-Repo-Commit", "0" * 40)
         self.end_headers()
         if with_body:
-            self.wfile.write(body[: len(body) // 2] if fault == "cut" else body)
+            is_cut = fault == "cut" or (fault == "cut once" and server.requests.count(path) == 2)
+            self.wfile.write(body[: len(body) // 2] if is_cut else body)
 
     def log_message(self, *args):
         pass
@@ -131,13 +133,16 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    """Serves `files` on loopback. `faults` maps a part of a path to "refuse", "stall" or "cut"."""
+    """Serves `files` on loopback. `faults` maps a part of a path to "refuse", "stall", "cut" or "cut once"."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.closing = f"http://127.0.0.1:{server.server_port}", threading.Event()
         server.files, server.faults, server.requests, server.not_found = {}, {}, [], (404, b"")
         monkeypatch.setenv("HF_ENDPOINT", server.url)
+        # The Hub's client would ask its default host about the caller, and send along a stored token.
+        for setting in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+            monkeypatch.setattr(f"huggingface_hub.constants.{setting}", True)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(downloads, "SILENCE_LIMIT_S", 5)
+        monkeypatch.setattr(openml_tasks, "SILENCE_LIMIT_S", 5)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.closing.set()

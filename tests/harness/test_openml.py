@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from gistbench import load_results
-from gistbench.harness import downloads
 from gistbench.harness.dataset_store import read_stored
+from gistbench.harness.suites import openml_tasks
 from gistbench.harness.suites.tabarena import TASKS
 
 API = "/api/v1/xml"
@@ -139,12 +139,12 @@ def test_a_failed_download_says_what_to_do_and_leaves_the_store_intact(cli, open
     cli("fetch", "tabarena", "--datasets", "churn")
     openml.faults[part] = fault
     with monkeypatch.context() as patch:
-        patch.setattr(downloads, "SILENCE_LIMIT_S", 0.3 if fault == "stall" else 5)
+        patch.setattr(openml_tasks, "SILENCE_LIMIT_S", 0.3 if fault == "stall" else 5)
         status, _, err = cli("fetch", "tabarena", "--datasets", "heloc")
     assert status == 2
     assert all(words in err for words in ("Could not download heloc", "--data DIR", "--from DIR"))
     assert len(err.splitlines()) == 3
-    assert fault != "stall" or "no answer for 0.3 s" in err
+    assert fault != "stall" or "no answer in time" in err
     assert [folder.name for folder in Path("cache/datasets/tabarena").iterdir()] == ["churn"]
     openml.faults.clear()
     assert "2 of 38 datasets" in cli("fetch", "tabarena", "--datasets", "churn,heloc")[2]

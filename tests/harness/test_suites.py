@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 from gistbench import load_results
-from gistbench.harness import downloads
 from gistbench.harness.dataset_store import read_stored
 from gistbench.harness.non_iid import NonIidHandling
 from gistbench.harness.sources import Source
@@ -112,9 +111,15 @@ def test_talent_downloads_its_archive_whole_or_not_at_all(cli, server, talent_fo
     monkeypatch.setattr(talent, "SHA256", hashlib.sha256(content).hexdigest())
     server.files[path], server.faults[path] = content + b"!" * (fault == "checksum"), fault
     with monkeypatch.context() as patch:
-        patch.setattr(downloads, "SILENCE_LIMIT_S", 0.3 if fault == "stall" else 5)
+        patch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 0.3 if fault == "stall" else 5)
+        patch.setattr("time.sleep", lambda seconds: None)
         status, _, err = cli("fetch", "talent", "--datasets", "wine")
-    cause = {"refuse": "503", "stall": "no answer", "cut": "cut short", "checksum": "checksum"}[fault]
+    cause = {
+        "refuse": "503",
+        "stall": "no answer",
+        "cut": "Could not download dataset-latest.zip",
+        "checksum": "checksum",
+    }[fault]
     assert (status, cause in err, "--from DIR" in err) == (2, True, True)
     assert not [file for file in Path("cache").rglob("*") if file.is_file()]
     server.files[path], server.faults = content, {}
@@ -180,10 +185,12 @@ def test_beyondarena_reads_what_data_foundry_saves(cli, fresh):
     assert list(load_results()["regime"]) == ["temporal"] * 2 + ["grouped"] * 2
 
 
-def test_beyondarena_downloads_the_papers_revision(cli, server):
+def test_beyondarena_downloads_the_papers_revision_over_a_broken_connection(cli, server):
     home = f"/datasets/TabArena/BeyondArena/resolve/{beyondarena.REVISION}/kick/{beyondarena.CONTAINERS['kick'][0]}"
     server.files = {f"{home}/{file.name}": file.read_bytes() for file in CONTAINERS.glob("kick/*/*")}
+    server.faults[beyondarena.TABLE] = "cut once"
     assert cli("fetch", "beyondarena", "--datasets", "kick")[0] == 0
+    assert server.requests.count(f"{home}/{beyondarena.TABLE}") == 3  # its size, half of it, and all of it
     assert read_stored("beyondarena", "kick").X["day"][47] == pd.Timestamp("2024-02-17")
 
 

@@ -10,9 +10,11 @@ from unittest.mock import patch
 
 import pandas as pd
 
-from gistbench.harness import downloads
 from gistbench.harness.dataset import Dataset, build_dataset
+from gistbench.harness.downloads import root_cause
 from gistbench.harness.splits import Split
+
+SILENCE_LIMIT_S = 30.0
 
 
 def download_task(name: str, task_id: int, n_splits: int) -> Dataset:
@@ -42,7 +44,7 @@ def openml_client(what: str) -> Iterator[Any]:
             yield openml
     # The client lets through the exceptions of its HTTP, S3, XML, ARFF and Parquet libraries.
     except Exception as error:
-        raise ConnectionError(f"Could not download {what} from OpenML ({downloads.root_cause(error)}).") from error
+        raise ConnectionError(f"Could not download {what} from OpenML ({root_cause(error)}).") from error
 
 
 @contextmanager
@@ -68,7 +70,7 @@ def _giving_up_on_silence() -> Iterator[None]:
     urlopen = HTTPConnectionPool.urlopen
 
     def urlopen_with_limit(*args: Any, **options: Any) -> Any:
-        return urlopen(*args, **{"retries": Retry(0), **options, "timeout": downloads.SILENCE_LIMIT_S})
+        return urlopen(*args, **{"retries": Retry(0), **options, "timeout": SILENCE_LIMIT_S})
 
     with patch.object(HTTPConnectionPool, "urlopen", urlopen_with_limit):
         yield
