@@ -7,10 +7,9 @@ import pandas as pd
 
 from analysis.document import Document
 from analysis.tables.table import Table
+from gistbench._spreadsheets import as_text
 
 JSON_FORMAT_VERSION = 1
-# A spreadsheet would run these as formulas. The apostrophe is among them so that the reader can always strip one.
-_FORMULA_LEADS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 def to_csv(document: Document) -> str:
@@ -18,8 +17,8 @@ def to_csv(document: Document) -> str:
     data = _stacked(parts)
     for name in data.columns:
         if not pd.api.types.is_numeric_dtype(data[name]):
-            data[name] = data[name].astype(object).map(_defused)
-    return data.rename(columns=_defused).to_csv(index=False, lineterminator="\n") if parts else ""
+            data[name] = data[name].astype(object).map(as_text)
+    return data.rename(columns=as_text).to_csv(index=False, lineterminator="\n") if parts else ""
 
 
 def to_json(document: Document) -> str:
@@ -36,10 +35,6 @@ def _stacked(parts: list[Table]) -> pd.DataFrame:
     if len(parts) == 1:
         return parts[0].data.copy()
     return pd.DataFrame([row for table in parts for row in table.data.to_dict("records")])
-
-
-def _defused(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_LEADS) else cell
 
 
 def _plain(value: object) -> object:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gistbench._spreadsheets import FORMULA_LEADS, as_text
 from gistbench.harness.dataset import encode_labels, standard_table
 from gistbench.harness.evaluation import class_probabilities, fit_model
 from gistbench.harness.methods.method import Method
@@ -50,6 +51,6 @@ def to_csv(predictions: pd.DataFrame) -> str:
 
 
 def _kept_as_text(cell: Any) -> Any:
-    """A spreadsheet would run these as formulas."""
-    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not is_number(cell)
-    return f"'{cell}" if is_formula else cell
+    """No more is marked than has to be, so that identifiers such as -5 still match those of the input."""
+    is_formula = isinstance(cell, str) and cell.startswith(FORMULA_LEADS) and not is_number(cell)
+    return as_text(cell) if is_formula else cell

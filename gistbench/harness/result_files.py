@@ -1,13 +1,15 @@
 """Read a table of results from CSV or Parquet: one that `gistbench report` printed, or one of TabArena's."""
 
 import csv
-import io
 import logging
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from gistbench._spreadsheets import as_written
+from gistbench.harness.reading.cells import SEPARATORS, cells_of_text
+from gistbench.harness.reading.columns import GAPS, TRUTH
 from gistbench.harness.reading.parquet import read_parquet
 from gistbench.harness.result_columns import COLUMNS, REQUIRED
 from gistbench.harness.suites.catalogue import SUITES
@@ -15,7 +17,7 @@ from gistbench.harness.suites.catalogue import SUITES
 logger = logging.getLogger(__name__)
 
 NEEDS_COLUMNS = f"A table of results needs the columns {', '.join(REQUIRED)}."
-NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none")
+NO_NUMBER = {*GAPS, "none"}
 
 
 def read_result_file(path: Path) -> pd.DataFrame:
@@ -93,40 +95,26 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 def _read_csv(path: Path) -> pd.DataFrame:
     try:
-        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is neither UTF-8 text nor named .parquet. Save it as CSV in UTF-8.") from error
-    n_skipped, separator, header = _find_header(path, lines)
-    reader = csv.reader(lines[n_skipped:], delimiter=separator, skipinitialspace=True, strict=True)
-    rows = {}
-    try:
-        for cells in reader:
-            line, cells = n_skipped + reader.line_num, [cell.strip() for cell in cells]
-            if not any(cells):
-                continue
-            if len(cells) < len(header) or any(cells[len(header) :]):
-                raise ValueError(f"{path}, line {line}: {len(cells)} cells, where the header has {len(header)}.")
-            rows[line] = cells[: len(header)]
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {n_skipped + reader.line_num}: not valid CSV ({error}).") from error
-    table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="line"), header, dtype=object)
-    # A column without a name is the index that pandas or R wrote.
-    columns = [_typed(path, column, decimal_comma=separator != ",") for name, column in table.items() if name]
-    return pd.concat(columns, axis=1)
+    header_line, separator = _find_header(path, text)
+    cells = cells_of_text(path, text, separator, header_line).rename(columns=_our_spelling)
+    return pd.concat([_typed(path, column, decimal_comma=separator != ",") for _, column in cells.items()], axis=1)
 
 
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    """The number of lines up to and with the header, the separator, and the names. The required names decide."""
+def _our_spelling(name: str) -> str:
+    return ours if (ours := name.strip().lower().replace(" ", "_")) in COLUMNS else name
+
+
+def _find_header(path: Path, text: str) -> tuple[int, str]:
+    """Its line and the separator. The required names decide, so no flag is ever needed."""
     fewest_missing = list(REQUIRED)
-    for number, line in enumerate(lines[:20], start=1):
-        for separator in ",;\t|":
-            names = [name.strip() for name in next(csv.reader([line[:10_000]], delimiter=separator), [])]
-            names = [ours if (ours := name.lower().replace(" ", "_")) in COLUMNS else name for name in names]
-            missing = [name for name in REQUIRED if name not in names]
-            if not missing:
-                while not names[-1]:
-                    names.pop()
-                return number, separator, names
+    for number, line in enumerate(text.split("\n", 20)[:20], start=1):
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
+            if not (missing := [name for name in REQUIRED if name not in map(_our_spelling, cells)]):
+                return number, separator
             fewest_missing = min(fewest_missing, missing, key=len)
     raise ValueError(f"{path} has no column {fewest_missing[0]!r}. {NEEDS_COLUMNS}")
 
@@ -142,9 +130,8 @@ def _typed(path: Path, cells: pd.Series, decimal_comma: bool) -> pd.Series:
         return numbers.where(cells != "", None)
     if kind is None:
         filled = ~cells.str.lower().isin(NO_NUMBER)
-        if filled.any() and cells[filled].str.lower().isin(["true", "false"]).all():
-            return cells.str.lower().map({"true": True, "false": False})
+        if filled.any() and cells[filled].str.lower().isin(TRUTH).all():
+            return cells.str.lower().map(TRUTH)
         if pd.to_numeric(numbers[filled], errors="coerce").notna().all():
             return _numbers(path, numbers)
-    # `report` puts an apostrophe before text that a spreadsheet would take for a formula.
-    return cells.str.replace(r"^'(?=[=+\-@\t\r'])", "", regex=True).where(cells != "", None)
+    return cells.map(as_written).where(cells != "", None)

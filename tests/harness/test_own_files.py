@@ -79,6 +79,29 @@ def test_a_file_with_two_readings_asks_for_the_flag_that_settles_it(text, messag
     assert read(text, **option)["a"][0] == value
 
 
+def test_a_column_that_contradicts_a_flag_keeps_its_only_reading_with_a_warning(caplog):
+    text = "a;b;c;d\n2;1.234;01/02/2024;01/02/2024\n1.5;2;07/25/2024;01/02/2024\n"
+    table = read(text, decimal=",", date_order="dmy")
+    assert table.to_dict("list") == {
+        "a": [2, 1.5],
+        "b": [1234, 2],
+        "c": [pd.Timestamp("2024-01-02"), pd.Timestamp("2024-07-25")],
+        "d": [pd.Timestamp("2024-02-01")] * 2,
+    }
+    assert [message.partition(" does not fit")[0] for message in caplog.messages] == [
+        "cells.csv, line 3, column 'a': '1.5'",
+        "cells.csv, line 3, column 'c': '07/25/2024'",
+    ]
+
+
+@pytest.mark.parametrize("first", ["5.1,3.5,yes", "0,0,yes"])
+def test_a_missing_header_is_named_as_the_cause(cli, customers, first):
+    assert "no header" not in cli(*RUN, "--target", "chrun")[2]
+    Path("customers.csv").write_text(f"{first}\n4.9,3,no\n")
+    status, _, err = cli(*RUN, "--target", "churn")
+    assert (status, "if the file has no header" in err) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("cells", "values"),
     [

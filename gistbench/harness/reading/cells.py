@@ -14,11 +14,14 @@ from typing import Any
 
 import pandas as pd
 
+from gistbench.harness.reading.numbers import is_number
+
 logger = logging.getLogger(__name__)
 
 SEPARATORS = ",;\t|"
 # The separator and the header are found from so many rows.
 SAMPLE_ROWS = 200
+_OTHER_LAYOUT = ", or give --sep or --header-line"
 
 # A line's number, and its cells.
 Row = tuple[int, list[Any]]
@@ -35,10 +38,15 @@ def read_text_cells(path: Path, sep: str | None, encoding: str, header_line: int
     if "\0" in text:
         raise ValueError(f"{path} is not {encoding} text. Give its --encoding, such as utf-16-le.")
     sep = sep or _find_separator(path, text, header_line)
+    return cells_of_text(path, text, sep, header_line, remedy=_OTHER_LAYOUT), sep
+
+
+def cells_of_text(path: Path, text: str, sep: str, header_line: int | None, remedy: str = "") -> pd.DataFrame:
+    """`remedy` ends the message about a line that does not fit."""
     try:
-        return _as_frame(path, list(_text_rows(text, sep, header_line, strict=True)), header_line), sep
+        return _as_frame(path, list(_text_rows(text, sep, header_line, strict=True)), header_line, remedy)
     except csv.Error as error:
-        raise ValueError(f"{path}, {error}. Mend the quotes there, or give --sep.") from error
+        raise ValueError(f"{path}, {error}. Mend the quotes there{remedy}.") from error
 
 
 def read_sheet_cells(path: Path, sheet: str | None, header_line: int | None) -> pd.DataFrame:
@@ -54,7 +62,8 @@ def read_sheet_cells(path: Path, sheet: str | None, header_line: int | None) -> 
     if len(filled) > 1:
         raise ValueError(f"{path} has several sheets: {', '.join(filled)}. Choose one with --sheet.")
     grid = next(iter(filled.values()), pd.DataFrame()).fillna("")
-    return _as_frame(path, list(_filled_rows(enumerate(grid.to_numpy().tolist(), 1), header_line)), header_line)
+    rows = list(_filled_rows(enumerate(grid.to_numpy().tolist(), 1), header_line))
+    return _as_frame(path, rows, header_line, remedy=", or give --header-line")
 
 
 def _text_rows(text: str, sep: str, first_line: int | None, strict: bool) -> Iterator[Row]:
@@ -94,7 +103,7 @@ def _find_separator(path: Path, text: str, header_line: int | None) -> str:
     return best
 
 
-def _as_frame(path: Path, rows: list[Row], header_line: int | None) -> pd.DataFrame:
+def _as_frame(path: Path, rows: list[Row], header_line: int | None, remedy: str) -> pd.DataFrame:
     if len(rows) < 2:
         raise ValueError(f"{path} needs a header and at least one row below it.")
     position = 0 if header_line else _find_header(rows)
@@ -106,7 +115,7 @@ def _as_frame(path: Path, rows: list[Row], header_line: int | None) -> pd.DataFr
         if len(cells) < width or _n_filled(cells[width:]):
             raise ValueError(
                 f"{path}, line {line}: {len(cells)} cells, where the header on line {rows[position][0]} has {width}. "
-                "Mend that line, or give --sep or --header-line."
+                f"Mend that line{remedy}."
             )
     # Files that were joined end to end repeat their header.
     body = [(line, cells[:width]) for line, cells in body if cells[:width] != header[:width]]
@@ -117,8 +126,16 @@ def _as_frame(path: Path, rows: list[Row], header_line: int | None) -> pd.DataFr
             logger.warning("%s: left out column %d, which has no name.", path, number + 1)
     table = table.loc[:, table.columns != ""]
     if table.columns.has_duplicates:
-        raise ValueError(f"{path} has two columns named {table.columns[table.columns.duplicated()][0]!r}. Rename one.")
+        twice = table.columns[table.columns.duplicated()][0]
+        raise ValueError(f"{path} has two columns named {twice!r}. Rename one.{header_doubt(table)}")
     return table
+
+
+def header_doubt(table: pd.DataFrame) -> str:
+    """A sentence to end a message about names. Numbers may well be names, as in spectra, so they alone are no fault."""
+    if 2 * sum(map(is_number, table.columns)) < table.shape[1]:
+        return ""
+    return " The names look like data: if the file has no header, add a first line of names."
 
 
 def _find_header(rows: list[Row]) -> int:

@@ -1,7 +1,7 @@
 """Decide what each column holds. A spelling with two readings is settled by the rest of the file, or refused."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -80,8 +80,10 @@ def type_columns(
         for name, column in columns.items():
             if column.marks:
                 typed[name] = _numbers(column, marks, sep)
+                _warn_if_overruled(path, column, "--decimal", decimal, possible_marks)
             elif column.orders is not None:
                 typed[name] = _dates(column, column.orders, orders)
+                _warn_if_overruled(path, column, "--date-order", date_order, possible_orders)
             else:
                 typed[name] = _words(path, column)
     except ValueError as error:
@@ -93,6 +95,15 @@ def type_columns(
 
 def _settled(orders: Iterable[set[str] | None]) -> set[str]:
     return {order for possible in orders if possible and len(possible) == 1 for order in possible}
+
+
+def _warn_if_overruled(
+    path: Path, column: Column, flag: str, given: str | None, readings: Callable[[list[str]], Collection[str]]
+) -> None:
+    """A file may mix spellings, so a flag settles only the columns that have two readings."""
+    if given and given not in readings(column.values):
+        place = column.place(next(value for value in column.values if given not in readings([value])))
+        logger.warning("%s, %s does not fit %s %r, so the column is read the other way.", path, place, flag, given)
 
 
 def _numbers(column: Column, marks_of_file: set[str], sep: str) -> pd.Series:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gistbench.harness.dataset import Dataset, encode_labels, standard_table
+from gistbench.harness.reading.cells import header_doubt
 from gistbench.harness.splits import Split, grouped_folds, stratified_folds, temporal_folds
 from gistbench.harness.suites.suite import FLOAT32_SCORING, Suite
 
@@ -81,7 +82,7 @@ def find_column(table: pd.DataFrame, name: str, role: str) -> str:
     listed = [column for column in table if _folded(column) in near] or list(table.columns[:30])
     raise ValueError(
         f"There is no column {name!r} for {role}. {'Near matches' if near else 'The first columns'}: "
-        f"{', '.join(map(repr, listed))}."
+        f"{', '.join(map(repr, listed))}.{header_doubt(table)}"
     )
 
 
