@@ -1,7 +1,7 @@
 """A synthetic task, as a model is trained on it."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -59,4 +59,8 @@ def checked_task(
     )
     _require(n_context in (None, task.n_context), f"n_context is {task.n_context}; {n_context} was asked for.")
     _require(task.kind in KINDS, f"kind must be one of {', '.join(KINDS)}, not {task.kind!r}.")
+    is_scale = isinstance(task.sigma, Real) and 0 <= float(task.sigma) < np.inf
+    _require(task.sigma is None or is_scale, "sigma must be finite and not negative, or None.")
+    is_count = isinstance(task.attempts, Integral) and task.attempts > 0
+    _require(task.attempts is None or is_count, "attempts must be a positive whole number or None.")
     return replace(task, X=X, y=y.astype(np.int64), targets=targets, n_context=int(task.n_context))

@@ -49,6 +49,8 @@ def test_audit_fails_label_smoothing(audit_own):
         ("replace(task, targets=2 * task.targets)", "sum to one"),
         ("replace(task, y=task.y + 50)", "y must hold a class"),
         ("replace(task, X=task.X[:5])", "200 rows"),
+        ("replace(task, sigma='small')", "sigma must"),
+        ("replace(task, attempts=0)", "attempts must"),
         ("1 / 0", "raised ZeroDivisionError for seed 0"),
     ],
 )
