@@ -1,6 +1,8 @@
 """Argument types that several commands share."""
 
 import argparse
+import math
+from contextlib import suppress
 
 
 def _whole_number(text: str, least: int) -> int:
@@ -15,3 +17,10 @@ def count(text: str) -> int:
 
 def seed(text: str) -> int:
     return _whole_number(text, 0)
+
+
+def duration(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")

@@ -1,10 +1,9 @@
 """The flags that `run`, `fetch` and `predict` share."""
 
 import argparse
-import math
 from typing import TYPE_CHECKING, Any
 
-from gistbench.cli.arguments import count
+from gistbench.cli.arguments import count, duration
 
 if TYPE_CHECKING:
     from gistbench.harness.methods.method import Options
@@ -14,15 +13,6 @@ MODEL_HELP = (
     "random-forest; a checkpoint; a training run's folder; or file.py:factory"
 )
 READING = ("sep", "decimal", "encoding", "header_line", "sheet", "date_order")
-
-
-def seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
 
 
 def _names(text: str) -> list[str]:
@@ -40,7 +30,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--members", type=count, metavar="N", help="ensemble size of the pretrained models")
     add("--device", default="auto", metavar="D", help="for the networks: auto (the default), cpu, cuda, ...")
     add("--trials", type=count, metavar="N", help="the most trials in a search of a -tuned baseline (default: 30)")
-    add("--tune-seconds", type=seconds, metavar="S", help="the longest such a search may take (default: 1200)")
+    add("--tune-seconds", type=duration, metavar="S", help="the longest such a search may take (default: 1200)")
 
 
 def model_options(args: argparse.Namespace) -> "Options":

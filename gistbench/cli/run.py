@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gistbench.cli import benchmark_arguments as shared
-from gistbench.cli.arguments import count
+from gistbench.cli.arguments import count, duration
 
 if TYPE_CHECKING:
     from gistbench.harness.methods.method import Method
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--jobs", type=count, metavar="N", help="how many splits run at once (default: 1; with --ray, one a CPU)")
     add("--ray", metavar="ADDRESS", help="run on this Ray cluster: HOST:PORT, or auto")
     add("--shard", type=_shard, default=(1, 1), metavar="I/N", help="run the I-th of N shares of the work, from 1")
-    add("--timeout", type=shared.seconds, metavar="SECONDS", help="count a split as failed once it takes this long")
+    add("--timeout", type=duration, metavar="SECONDS", help="count a split as failed once it takes this long")
     add("--retry-failed", action="store_true", help="try again the splits that failed in an earlier run")
     add("--rerun", action="append", default=[], metavar="LABEL", help="set this model's earlier results aside")
     add("--dry-run", action="store_true", help="list what would run, and the most that tuning could cost")

@@ -2,23 +2,16 @@
 
 import argparse
 import logging
-import math
 import shlex
 import statistics
 from pathlib import Path
 
-from gistbench.cli.arguments import count, seed
+from gistbench.cli.arguments import count, duration, seed
 
 logger = logging.getLogger(__name__)
 
 # Keeps a table that is solved from ruling a geometric mean.
 ERROR_FLOOR = 0.01
-
-
-def _minutes(text: str) -> float:
-    if not 0 < (minutes := float(text)) < math.inf:
-        raise ValueError(text)
-    return minutes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--preset", help="cpu (the default: a compact pair in about an hour on 2 cores), gpu or paper")
     add("--config", type=Path, metavar="FILE", help="a TOML file of changes to the preset")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="one change, as in stages.1.steps=500; repeat")
-    add("--minutes", type=_minutes, metavar="M", help="lengthen or shorten the schedule to take about this long")
+    add("--minutes", type=duration, metavar="M", help="lengthen or shorten the schedule to take about this long")
     add("--init", action="append", default=[], metavar="MODEL_OR_RUN", help="continue these checkpoints; repeat")
     add("--beta", type=float, nargs="+", action="extend", metavar="B", help="entropy budgets (default: 0.15)")
     add("--seed", type=seed, nargs="+", action="extend", metavar="S", help="one matched set for each (default: 0)")
