@@ -1,4 +1,4 @@
-"""A run's last losses on held-out synthetic tasks, and each arm's change from Hard with a 95% interval over seeds.
+"""A run's last losses on held-out synthetic tasks, and the changes between its arms with a 95% interval over seeds.
 
     python benchmarks/held_out_losses.py RUN            # prints the table
     python benchmarks/held_out_losses.py RUN --save CSV # also keeps the losses, and CSV can then stand in for RUN
@@ -28,17 +28,21 @@ def last_losses(run: Path) -> pd.DataFrame:
 
 
 def summary(losses: pd.DataFrame) -> pd.DataFrame:
-    hard, rows = losses[losses["arm"] == "hard"].set_index("train_seed"), []
-    for (arm, beta), models in losses.set_index("train_seed").groupby(["arm", "beta"], dropna=False):
-        row = {"arm": arm, "beta": beta}
-        for loss in LOSSES:
-            row[loss] = f"{models[loss].mean():.4f}"
-            if arm != "hard":
-                changes = (models[loss] - hard[loss]).dropna()
-                row[loss] += f", {changes.mean():+.4f}"
+    """Each arm against Hard, and GIST also against `channel`, which has its prior. A cell is a loss and its change."""
+    names = losses["arm"] + losses["beta"].map(lambda beta: "" if pd.isna(beta) else f" {beta:g}")
+    arms, rows = dict(list(losses.set_index("train_seed")[LOSSES].groupby(names.to_numpy()))), []
+    for name, models in arms.items():
+        for control in dict.fromkeys(["hard", name.replace("gist", "channel")]):
+            if control == name or control not in arms:
+                continue
+            changes = (models - arms[control]).dropna()
+            row = {"from": control, "to": name, "seeds": len(changes)}
+            for loss in LOSSES:
+                row[loss] = f"{arms[control].loc[changes.index, loss].mean():.4f} {changes[loss].mean():+.4f}"
                 if len(changes) > 1:
-                    row[loss] += " [{:+.4f}, {:+.4f}]".format(*stats.ttest_1samp(changes, 0).confidence_interval())
-        rows.append(row)
+                    low, high = stats.ttest_1samp(changes[loss], 0).confidence_interval()
+                    row[loss] += f" [{low:+.4f}, {high:+.4f}]"
+            rows.append(row)
     return pd.DataFrame(rows)
 
 

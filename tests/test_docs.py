@@ -26,6 +26,7 @@ def commands(script):
 @each_page
 def test_examples(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("docs").symlink_to(ROOT / "docs")
     names = {}
     for language, options, code in BLOCK.findall(page.read_text(encoding="utf-8")):
         if title := re.search(r'title="(.+)"', options):
