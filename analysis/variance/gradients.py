@@ -39,7 +39,6 @@ class GradientMeter:
         for path, parameter in network.named_parameters():
             if parameter.requires_grad:
                 groups[network.component_of(path)].append(parameter)
-        self.components = list(groups)
         self.parameters = [parameter for group in groups.values() for parameter in group]
         self._sizes = [sum(parameter.numel() for parameter in group) for group in groups.values()]
 
@@ -57,7 +56,7 @@ class GradientMeter:
         X, y_context, targets, n_classes, labels, signs = (torch.from_numpy(each).to(self.device) for each in arrays)
         logits = lean_logits(self.network, X, y_context)
         hard = self._gradient(table_losses(logits, labels, n_classes).sum())
-        removable = torch.zeros(len(self.components), dtype=torch.float64)
+        removable = torch.zeros(len(self._sizes), dtype=torch.float64)
         if not episode.is_conditional:
             return Gradients(hard, hard, removable)
         if predict:

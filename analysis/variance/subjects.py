@@ -50,15 +50,12 @@ def _digest(content: bytes) -> str:
 
 
 def find_trajectories(sources: Sequence[str], selection: Selection) -> list[Trajectory]:
-    """A label that is asked for may be missing from some sources, but not from all."""
+    """Each label that is asked for must be in some source, and each source must have one of them."""
     models = [model for source in sources for model in _models_of(source, selection.labels)]
     if unknown := [label for label in selection.labels if label not in dict(models)]:
-        known = ", ".join(dict(models))
-        raise ValueError(f"There is no model {unknown[0]!r} in {', '.join(sources)}. There are: {known}.")
+        raise ValueError(f"There is no model {unknown[0]!r} in {', '.join(sources)}.")
     trajectories = []
     for label, files in models:
-        if selection.labels and label not in selection.labels:
-            continue
         if absent := [step for step in selection.steps if step != LAST and step not in files]:
             raise ValueError(f"{label} has no checkpoint at step {absent[0]}. It has: {', '.join(map(str, files))}.")
         chosen = [file for step, file in files.items() if selection.has_step(step, last=list(files)[-1])]
@@ -69,13 +66,16 @@ def find_trajectories(sources: Sequence[str], selection: Selection) -> list[Traj
 
 def _models_of(source: str, labels: Sequence[str]) -> list[tuple[str, Checkpoints]]:
     path = Path(source).expanduser()
-    if not path.is_dir():
+    if path.is_dir():
+        found = _models_of_run(path)
+    else:
         file = locate_checkpoint(source)
-        return [(file.stem, {read_card(file).step: file})]
-    models = list(_models_of_run(path).items())
+        found = {file.stem: {read_card(file).step: file}}
+    if labels and not found.keys() & labels:
+        raise ValueError(f"{source} has no model {' or '.join(map(repr, labels))}. It has: {', '.join(found)}.")
     # D.4 fixes the weights of the GIST trajectory.
-    of_gist = [(label, files) for label, files in models if read_card(_first(files)).arm == "gist"]
-    return models if labels or not of_gist else of_gist
+    chosen = labels or [label for label in found if read_card(_first(found[label])).arm == "gist"] or list(found)
+    return [(label, files) for label, files in found.items() if label in chosen]
 
 
 def _first(files: Checkpoints) -> Path:
