@@ -1,7 +1,9 @@
 """Fetch a file from Hugging Face, and say in a few words why a download failed."""
 
 import os
+import re
 import tempfile
+import textwrap
 from pathlib import Path
 
 from gistbench.harness.digests import file_checksum
@@ -20,8 +22,8 @@ def download_from_hub(repository: str, revision: str, file: str, target: Path, s
                 repo_type="dataset",
                 revision=revision,
                 local_dir=folder,
-                endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or None,
-                # Otherwise the client tries an unreachable host for minutes. It resumes a broken transfer either way.
+                endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or "https://huggingface.co",
+                # Otherwise the client tries an unreachable host for minutes. A broken transfer is retried either way.
                 force_download=True,
             )
             if sha256 and sha256 != file_checksum(Path(path)):
@@ -36,4 +38,5 @@ def root_cause(error: BaseException) -> str:
         error = cause
     if isinstance(error, TimeoutError):
         return "no answer in time"
-    return " ".join(str(error).split())[:120] or type(error).__name__
+    # A whole address would leave no room for the reason.
+    return textwrap.shorten(re.sub(r"(https?://[^/\s]+)[^\s']*", r"\1", str(error)), 200) or type(error).__name__

@@ -11,6 +11,7 @@ import pytest
 
 from gistbench import load_results
 from gistbench.harness.dataset_store import read_stored
+from gistbench.harness.downloads import root_cause
 from gistbench.harness.non_iid import NonIidHandling
 from gistbench.harness.sources import Source
 from gistbench.harness.suites import beyondarena, talent
@@ -114,17 +115,17 @@ def test_talent_downloads_its_archive_whole_or_not_at_all(cli, server, talent_fo
         patch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 0.3 if fault == "stall" else 5)
         patch.setattr("time.sleep", lambda seconds: None)
         status, _, err = cli("fetch", "talent", "--datasets", "wine")
-    cause = {
-        "refuse": "503",
-        "stall": "no answer",
-        "cut": "Could not download dataset-latest.zip",
-        "checksum": "checksum",
-    }[fault]
+    cause = {"refuse": "503", "stall": "no answer", "cut": "complete message body", "checksum": "checksum"}[fault]
     assert (status, cause in err, "--from DIR" in err) == (2, True, True)
     assert not [file for file in Path("cache").rglob("*") if file.is_file()]
     server.files[path], server.faults = content, {}
     assert cli("fetch", "talent", "--datasets", "wine")[0] == 0
     assert read_stored("talent", "wine").X.shape == (100, 3)
+
+
+def test_a_long_address_does_not_hide_why_a_download_failed():
+    error = OSError(f"Response from http://127.0.0.1:80/{'long/' * 50}file.zip lacks a header.")
+    assert root_cause(error) == "Response from http://127.0.0.1:80 lacks a header."
 
 
 def molecules():
