@@ -94,6 +94,12 @@ def test_a_column_that_contradicts_a_flag_keeps_its_only_reading_with_a_warning(
     ]
 
 
+def test_a_sheets_own_numbers_contradict_no_flag(caplog):
+    pd.DataFrame({"a": [1.5, 2.25], "b": ["1,234", "2"]}).to_excel("c.xlsx", index=False)
+    assert read_table("c.xlsx", decimal=",").to_dict("list") == {"a": [1.5, 2.25], "b": [1.234, 2]}
+    assert not caplog.messages
+
+
 @pytest.mark.parametrize("first", ["5.1,3.5,yes", "0,0,yes"])
 def test_a_missing_header_is_named_as_the_cause(cli, customers, first):
     assert "no header" not in cli(*RUN, "--target", "chrun")[2]
@@ -134,6 +140,7 @@ def test_every_float_survives_either_decimal_mark(values, mark):
         (b"", "needs a header"),
         (b"a,b\n1,2\n3\n4,5\n", "line 3: 1 cells"),
         (b'a,b\n1,2\n"3,4\n5,6\n', "after line 2"),
+        (b'a,b\n1,2\n\n\n"3"x,4\n', "after line 4"),
         (b"a,a\n1,2\n", "two columns named 'a'"),
         ("a,b\né,1\n".encode("cp1252"), "--encoding"),
         (b"a;b\n1,5;x\n2.5;y\n", "decimal mark"),

@@ -102,7 +102,7 @@ def test_a_wrong_row_in_a_file_of_results_is_named(tmp_path, row, message):
 @pytest.mark.parametrize(
     "text",
     [
-        "May\n\nDataset;Fold;Method;Problem Type;Metric Error;\nwine;0;a;Binary;0,25;\n;;;;;\nwine;1;a;binary;0,5;",
+        '"May" 1\nDataset;Fold;Method;Problem Type;Metric Error;\nwine;0;a;Binary;0,25;\n;;;;;\nwine;1;a;binary;0,5;',
         '"", "dataset", "fold", "method", "problem_type", "metric_error"\n1,wine,0,a,binary,.25\n2,wine,1,a,binary,.5',
         "".join(
             f"dataset,fold,method,problem_type,metric_error\r\nwine,{k},a,binary,{(k + 1) / 4}\r\n" for k in (0, 1)
@@ -110,7 +110,8 @@ def test_a_wrong_row_in_a_file_of_results_is_named(tmp_path, row, message):
     ],
     ids=["a spreadsheet's", "with an index", "joined end to end"],
 )
-def test_a_file_of_results_is_read_as_people_save_it(tmp_path, text):
+def test_a_file_of_results_is_read_as_people_save_it(tmp_path, caplog, text):
     (tmp_path / "r.csv").write_text(text, newline="")
     rows = load_results(tmp_path / "r.csv").iloc[:, :5].to_numpy().tolist()
     assert rows == [["wine", 0, "a", "binary", 0.25], ["wine", 1, "a", "binary", 0.5]]
+    assert "left out" not in caplog.text

@@ -62,25 +62,28 @@ def read_sheet_cells(path: Path, sheet: str | None, header_line: int | None) -> 
     if len(filled) > 1:
         raise ValueError(f"{path} has several sheets: {', '.join(filled)}. Choose one with --sheet.")
     grid = next(iter(filled.values()), pd.DataFrame()).fillna("")
-    rows = list(_filled_rows(enumerate(grid.to_numpy().tolist(), 1), header_line))
+    rows = list(_filled_rows(islice(enumerate(grid.to_numpy().tolist(), 1), (header_line or 1) - 1, None)))
     return _as_frame(path, rows, header_line, remedy=", or give --header-line")
 
 
 def _text_rows(text: str, sep: str, first_line: int | None, strict: bool) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True, strict=strict)
-    line = 0
+    # What is above the header need not be valid CSV.
+    line = n_skipped = (first_line or 1) - 1
+    lines = islice(io.StringIO(text), n_skipped, None)
+    reader = csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
     try:
-        for line, cells in _filled_rows(((reader.line_num, cells) for cells in reader), first_line):
-            yield line, cells
+        for cells in reader:
+            line = n_skipped + reader.line_num
+            yield from _filled_rows([(line, cells)])
     except csv.Error as error:
         if strict:
             raise csv.Error(f"after line {line}: {error}") from error
 
 
-def _filled_rows(rows: Iterable[Row], first_line: int | None) -> Iterator[Row]:
+def _filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
     for line, cells in rows:
         cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
-        if line >= (first_line or 0) and _n_filled(cells):
+        if _n_filled(cells):
             yield line, cells
 
 
@@ -122,13 +125,18 @@ def _as_frame(path: Path, rows: list[Row], header_line: int | None, remedy: str)
     index = pd.Index([line for line, _ in body], name="line")
     table = pd.DataFrame([cells for _, cells in body], index, header[:width], dtype=object)
     for number, name in enumerate(table.columns):
-        if not name and (table.iloc[:, number] != "").any():
+        if not name and (table.iloc[:, number] != "").any() and not (number == 0 and _counts_rows(table.iloc[:, 0])):
             logger.warning("%s: left out column %d, which has no name.", path, number + 1)
     table = table.loc[:, table.columns != ""]
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()][0]
         raise ValueError(f"{path} has two columns named {twice!r}. Rename one.{header_doubt(table)}")
     return table
+
+
+def _counts_rows(cells: pd.Series) -> bool:
+    """As the index that pandas and R write does."""
+    return cells.is_unique and all(str(cell).isdecimal() for cell in cells)
 
 
 def header_doubt(table: pd.DataFrame) -> str:

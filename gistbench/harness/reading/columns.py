@@ -101,8 +101,12 @@ def _warn_if_overruled(
     path: Path, column: Column, flag: str, given: str | None, readings: Callable[[list[str]], Collection[str]]
 ) -> None:
     """A file may mix spellings, so a flag settles only the columns that have two readings."""
-    if given and given not in readings(column.values):
-        place = column.place(next(value for value in column.values if given not in readings([value])))
+    if not given or given in readings(column.values):
+        return
+    # A sheet's own numbers and dates have no spelling.
+    typed = {cell for cell in column.cells.tolist() if isinstance(cell, str)}
+    if stray := next((value for value in column.values if value in typed and given not in readings([value])), None):
+        place = column.place(stray)
         logger.warning("%s, %s does not fit %s %r, so the column is read the other way.", path, place, flag, given)
 
 

@@ -47,6 +47,8 @@ def read_table(
         raise ValueError(f"The separator must be one character, or the word tab; got {sep!r}.")
     if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy"):
         raise ValueError("The decimal mark must be '.' or ',', and the order of dates 'dmy' or 'mdy'.")
+    if header_line is not None and header_line < 1:
+        raise ValueError(f"Lines are counted from 1, so header_line cannot be {header_line}.")
     if not file.is_file():
         raise FileNotFoundError(f"There is no file {file}.")
     if (suffix := file.suffix.lower()) in UNREAD_SUFFIXES:
