@@ -63,6 +63,22 @@ def test_a_network_learns_and_takes_its_search_space_and_its_deadline(name, cust
         model.fit(customers.drop(columns="churn"), customers["churn"], classifier__deadline=time.monotonic())
 
 
+@pytest.mark.parametrize("name", ["realmlp", "tabm"])
+def test_a_network_takes_flags_as_categories_and_stops_on_the_scored_metric(name, customers, recwarn):
+    pytest.importorskip("pytabkit")
+    X = customers[["balance", "active"]].assign(rare=np.r_[np.zeros(118), 1, 2])
+    model = make_model(name, device="cpu").set_params(classifier__settings={"n_epochs": 1})
+    for y, metric in ((customers["churn"], "1-auc_ovr_alt"), (customers["age"] % 3, "cross_entropy")):
+        assert model.fit(X, y)[-1].model_.val_metric_name == metric
+    given = model[-1]._filled(model[0].transform(X))
+    assert given.select_dtypes("category").astype(int).to_dict("list") == {
+        "x1": list(X["active"]),
+        "x0_missing": list(X["balance"].isna()),
+    }
+    assert np.isfinite(model.fit(X[["active"]], customers["churn"]).predict_proba(X[["active"]])).all()
+    assert not [each for each in recwarn if "bin edges" in str(each.message) or "LeafSpec" in str(each.message)]
+
+
 def test_the_number_of_rounds_is_the_best_on_the_holdout_by_lightgbms_own_stopping(customers):
     import lightgbm
 

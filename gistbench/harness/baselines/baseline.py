@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from optuna import Trial
 
 # Part of every baseline's result key: raise it when code in this package changes a prediction.
-BASELINE_VERSION = 1
+BASELINE_VERSION = 2
 INNER_FOLDS = 8
 
 

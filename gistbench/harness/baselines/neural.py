@@ -1,6 +1,7 @@
-"""What the networks of pytabkit share: no gaps in numbers, a device, and the best epoch by log loss on a holdout."""
+"""What the networks of pytabkit share: no gaps in numbers, a device, and the best epoch on a holdout."""
 
 import logging
+import warnings
 from abc import abstractmethod
 from typing import Any
 
@@ -9,6 +10,9 @@ import pandas as pd
 
 from gistbench.harness.baselines.baseline import Baseline, categorical_positions, has_passed, inner_holdout
 from gistbench.harness.hardware import n_threads, resolve_device
+
+# Raised for every column or fit, about nothing that a user could change.
+_NOISE = r"The \d+-th feature has just two bin edges|`isinstance\(treespec, LeafSpec\)` is deprecated"
 
 
 class NeuralBaseline(Baseline):
@@ -25,12 +29,15 @@ class NeuralBaseline(Baseline):
 
         numbers = X.drop(columns=X.columns[categorical_positions(X)])
         self.means_, self.with_gaps_ = numbers.mean().fillna(0), list(numbers.columns[numbers.isna().any()])
+        self.flags_ = list(numbers.columns[numbers.isin([0, 1]).all()])
         rows = inner_holdout(y)
+        # Unlike its trees, TabArena's networks stop on the metric that they are scored by.
+        by_auc = len(self.classes_) == len(np.unique(y[rows.test])) == 2
         network = self._network(
             device=resolve_device(self.device),
             n_threads=n_threads(),
             random_state=self.random_state,
-            val_metric_name="cross_entropy",
+            val_metric_name="1-auc_ovr_alt" if by_auc else "cross_entropy",
             **settings,
         )
         # Lightning announces its hardware and its sponsors at every fit.
@@ -42,13 +49,19 @@ class NeuralBaseline(Baseline):
                 raise TimeoutError
 
         # pytabkit's own time limit does not reach TabM.
-        with register_optimizer_step_post_hook(keep_deadline):
+        with register_optimizer_step_post_hook(keep_deadline), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _NOISE)
             return network.fit(self._filled(X), y, val_idxs=rows.test)
 
     def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
-        return self.model_.predict_proba(self._filled(X))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _NOISE)
+            return self.model_.predict_proba(self._filled(X))
 
     def _filled(self, X: pd.DataFrame) -> pd.DataFrame:
-        codes = {name: X[name].cat.codes.astype("category") for name in X.columns[categorical_positions(X)]}
-        flags = X[self.with_gaps_].isna().astype(np.float64).add_suffix("_missing")
-        return pd.concat([X.fillna(self.means_).assign(**codes), flags], axis=1)
+        """As in TabArena, flags are categories, which spares them the embedding of numbers."""
+        codes = {name: X[name].cat.codes for name in X.columns[categorical_positions(X)]}
+        codes |= {name: X[name] == 1 for name in self.flags_}
+        codes |= {f"{name}_missing": X[name].isna() for name in self.with_gaps_}
+        categories = pd.DataFrame(codes, X.index).astype(np.int64).astype("category")
+        return pd.concat([X.drop(columns=list(codes), errors="ignore").fillna(self.means_), categories], axis=1)
