@@ -13,6 +13,7 @@ from analysis.wording import printable
 WIDTH = 100
 _GAP = 2
 _NARROWEST_TEXT = 16
+_LONGEST_WHOLE_WORD = 40
 
 
 def verdict_heading(contest: Contest) -> str:
@@ -42,21 +43,27 @@ def _panels(table: Table) -> str:
     columns = table.columns
     widths = [max([len(column.header) + _GAP, *map(len, column.cells)]) for column in columns]
     folded = list(widths)
+    narrowest = {at: _narrowest(column) for at, column in enumerate(columns) if column.is_text}
     while sum(folded) + _GAP * (len(folded) - 1) > WIDTH:
-        widest = max(range(len(columns)), key=lambda at: folded[at] * columns[at].is_text)
-        if folded[widest] <= _NARROWEST_TEXT:
+        if not (foldable := [at for at, least in narrowest.items() if folded[at] > least]):
             break
-        folded[widest] -= 1
+        folded[max(foldable, key=folded.__getitem__)] -= 1
     else:
         return _grid(columns, folded)
 
-    widths[0] = min(widths[0], WIDTH // 2)
+    widths = [min(width, (WIDTH - _GAP) // 2) if at in narrowest else width for at, width in enumerate(widths)]
     panels = [[0]]
     for at in range(1, len(columns)):
         if len(panels[-1]) > 1 and sum(widths[shown] + _GAP for shown in panels[-1]) + widths[at] > WIDTH:
             panels.append([0])
         panels[-1].append(at)
     return "\n\n".join(_grid([columns[at] for at in panel], [widths[at] for at in panel]) for panel in panels)
+
+
+def _narrowest(column: Column) -> int:
+    """A name that is cut in two cannot be copied into a command, so only very long words are."""
+    words = (len(word) for cell in column.cells for word in cell.split())
+    return max([_NARROWEST_TEXT, *(length for length in words if length <= _LONGEST_WHOLE_WORD)])
 
 
 def _grid(columns: list[Column], widths: list[int]) -> str:

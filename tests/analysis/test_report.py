@@ -68,6 +68,7 @@ def test_every_table_fits_a_terminal_without_losing_a_column(report, simulate):
     means = results.groupby(["method", "dataset"])["metric_error"].mean()
     assert all(f"{mean:.4f}" in out for mean in means)
     assert list(reports.TABLES) == list(command.TABLES)
+    assert set(methods) <= set(report(results, "--table", "leaderboard")[1].split())
 
 
 def test_csv_and_json_carry_full_precision(report, table, trio):
