@@ -32,6 +32,7 @@ def measure(sources: Sequence[str], selection: Selection, folder: Path, device: 
     plan: dict[str, tuple[Population, list[Trajectory]]] = {}
     for (pool, n_rows), trajectory in product(settings, find_trajectories(sources, selection)):
         population = population_for(trajectory.card, pool, n_rows, selection.n_queries, selection.seed or 0)
+        # By its text, since a population holds a dict and cannot be hashed.
         plan.setdefault(repr(population), (population, []))[1].append(trajectory)
     if folder.is_file():
         raise ValueError(f"{folder} is a file. Give --results a folder.")

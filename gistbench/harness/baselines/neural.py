@@ -3,6 +3,8 @@
 import logging
 import warnings
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,13 @@ from gistbench.harness.hardware import n_threads, resolve_device
 
 # Raised for every column or fit, about nothing that a user could change.
 _NOISE = r"The \d+-th feature has just two bin edges|`isinstance\(treespec, LeafSpec\)` is deprecated"
+
+
+@contextmanager
+def _without_noise() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _NOISE)
+        yield
 
 
 class NeuralBaseline(Baseline):
@@ -49,13 +58,11 @@ class NeuralBaseline(Baseline):
                 raise TimeoutError
 
         # pytabkit's own time limit does not reach TabM.
-        with register_optimizer_step_post_hook(keep_deadline), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", _NOISE)
+        with register_optimizer_step_post_hook(keep_deadline), _without_noise():
             return network.fit(self._filled(X), y, val_idxs=rows.test)
 
     def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", _NOISE)
+        with _without_noise():
             return self.model_.predict_proba(self._filled(X))
 
     def _filled(self, X: pd.DataFrame) -> pd.DataFrame:
