@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from gistbench import make_model
-from gistbench.harness.sources import Source
-from gistbench.harness.suites.tabarena import TABARENA
+from gistbench.harness.data.sources import Source
+from gistbench.harness.data.suites.tabarena import TABARENA
 
 # 1,000 rows and 30 splits.
 DATASET = "credit-g"

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from gistbench import tabarena_model
 from gistbench.cli.main import main as gistbench
-from gistbench.harness.dataset import Dataset
-from gistbench.harness.results import load_results
-from gistbench.harness.sources import Source
-from gistbench.harness.suites.tabarena import TABARENA
+from gistbench.harness.data.dataset import Dataset
+from gistbench.harness.data.sources import Source
+from gistbench.harness.data.suites.tabarena import TABARENA
+from gistbench.harness.results.loading import load_results
 
 
 def official_errors(model: str, members: int | None, dataset: Dataset, n_splits: int, folder: Path) -> list[float]:

@@ -15,8 +15,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gistbench.harness.digests import digest_of
-from gistbench.harness.result_store import DatasetRequest, Outcome, ResultStore, RunRequest
+from gistbench.harness.data.digests import digest_of
+from gistbench.harness.results.store import DatasetRequest, Outcome, ResultStore, RunRequest
 
 SPLITS = [30] * 12 + [9] * 26
 DATASETS = [

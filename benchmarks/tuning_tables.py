@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import train_test_split
 
 from gistbench import PriorConfig, sample_task
-from gistbench.harness.suites.starter import NAMES, TABLES
+from gistbench.harness.data.suites.starter import NAMES, TABLES
 
 # A name, then training features, test features, training labels and test labels.
 Split = tuple[str, pd.DataFrame, pd.DataFrame, np.ndarray, np.ndarray]

@@ -16,10 +16,10 @@ _HOMES = {
     "sample_task": "prior.sampling",
     "calibrate_noise": "prior.channel",
     "channel_posterior": "prior.channel",
-    "load_results": "gistbench.harness.results",
+    "load_results": "gistbench.harness.results.loading",
     "make_model": "gistbench.harness.methods",
-    "read_table": "gistbench.harness.reading.table",
-    "tabarena_model": "gistbench.harness.tabarena_adapter",
+    "read_table": "gistbench.tables.table",
+    "tabarena_model": "gistbench.harness.methods.tabarena_adapter",
     "leaderboard": "analysis.leaderboard",
     "paired_comparison": "analysis.paired",
 }

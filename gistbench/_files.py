@@ -4,6 +4,8 @@ import os
 import secrets
 from pathlib import Path
 
+from gistbench._errors import UserError
+
 
 def cache_folder() -> Path:
     """`GISTBENCH_CACHE`, or else `gistbench` in the user's cache. The folder may not exist yet."""
@@ -27,3 +29,10 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise OSError(f"Could not write {path}: {error.strerror}.") from error
+
+
+def check_format(found: int, newest: int, holder: object, kind: str = "") -> None:
+    """Refuse what a later release stored. `holder` is the file or object, and `kind` a word such as "checkpoint"."""
+    if found > newest:
+        version = f"{kind} format {found}".strip()
+        raise UserError(f"{holder} has {version}, newer than this gistbench reads. Upgrade it.")

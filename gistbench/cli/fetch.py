@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gistbench.harness.sources import fetch
-    from gistbench.harness.suites.catalogue import find_suite
+    from gistbench.harness.data.sources import fetch
+    from gistbench.harness.data.suites.catalogue import find_suite
 
     fetch(find_suite(args.suite), args.folder, args.datasets)
     return 0

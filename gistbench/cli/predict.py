@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from gistbench._files import write_atomically
     from gistbench.harness.methods.names import resolve_method
-    from gistbench.harness.prediction import predict_file, to_csv
+    from gistbench.harness.running.prediction import predict_file, to_csv
     from gistbench.models.card import DEFAULT_MODEL
 
     if args.output and args.output.resolve() in (args.train.resolve(), args.new.resolve()):

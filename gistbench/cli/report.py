@@ -112,7 +112,7 @@ def _load(args: argparse.Namespace) -> "pd.DataFrame":
 
 
 def _own(paths: list[Path], models: list[str] | None, suite: str | None) -> "pd.DataFrame":
-    from gistbench.harness.results import load_results
+    from gistbench.harness.results.loading import load_results
 
     try:
         return load_results(paths, models=models, suite=suite)
@@ -123,6 +123,6 @@ def _own(paths: list[Path], models: list[str] | None, suite: str | None) -> "pd.
 
 
 def _with_bundled(paths: list[Path], models: list[str] | None, suite: str | None) -> "pd.DataFrame":
-    from gistbench.harness.results import load_results
+    from gistbench.harness.results.loading import load_results
 
     return load_results([BUNDLED, *paths], models=models, suite=suite)

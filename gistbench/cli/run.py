@@ -14,11 +14,11 @@ from gistbench.cli import benchmark_arguments as shared
 from gistbench.cli.arguments import count, duration
 
 if TYPE_CHECKING:
+    from gistbench.harness.data.sources import Source
+    from gistbench.harness.data.suites.suite import Suite
     from gistbench.harness.methods.method import Method
-    from gistbench.harness.plan import Plan
-    from gistbench.harness.pools import Pool
-    from gistbench.harness.sources import Source
-    from gistbench.harness.suites.suite import Suite
+    from gistbench.harness.running.plan import Plan
+    from gistbench.harness.running.pools import Pool
 
 logger = logging.getLogger(__name__)
 
@@ -62,12 +62,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gistbench.harness.hardware import resolve_device
+    from gistbench.harness.data.sources import Source
+    from gistbench.harness.methods.hardware import resolve_device
     from gistbench.harness.methods.names import resolve_methods
-    from gistbench.harness.plan import Scope, plan_run, with_reruns
-    from gistbench.harness.result_store import ResultStore
-    from gistbench.harness.runner import Runner, record_request
-    from gistbench.harness.sources import Source
+    from gistbench.harness.results.store import ResultStore
+    from gistbench.harness.running.plan import Scope, plan_run, with_reruns
+    from gistbench.harness.running.runner import Runner, record_request
 
     if args.rerun and args.shard[1] > 1:
         raise ValueError(
@@ -102,9 +102,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _suite(args: argparse.Namespace) -> "Suite":
-    from gistbench.harness.reading.table import read_table
-    from gistbench.harness.suites.catalogue import find_suite, is_suite
-    from gistbench.harness.suites.own_table import table_suite
+    from gistbench.harness.data.suites.catalogue import find_suite, is_suite
+    from gistbench.harness.data.suites.own_table import table_suite
+    from gistbench.tables.table import read_table
 
     path, reading = Path(args.suite).expanduser(), shared.reading_options(args)
     if is_suite(args.suite) or not (path.is_file() or path.suffix or args.target):
@@ -118,8 +118,8 @@ def _suite(args: argparse.Namespace) -> "Suite":
 
 
 def _pool(args: argparse.Namespace, methods: Mapping[str, "Method"]) -> "Pool":
-    from gistbench.harness.pools import LocalPool
-    from gistbench.harness.ray_pool import RayPool
+    from gistbench.harness.running.pools import LocalPool
+    from gistbench.harness.running.ray_pool import RayPool
 
     if args.ray:
         return RayPool(args.ray, args.jobs, args.timeout)
@@ -129,7 +129,7 @@ def _pool(args: argparse.Namespace, methods: Mapping[str, "Method"]) -> "Pool":
 def _print_plan(plan: "Plan", source: "Source", methods: Mapping[str, "Method"]) -> None:
     import pandas as pd
 
-    from gistbench.harness.plan import count_searches
+    from gistbench.harness.running.plan import count_searches
 
     states = {"to run": plan.pending, "reused": plan.reused, "failed before": plan.standing_failures}
     counts = {state: Counter((fit.dataset, fit.label) for fit in fits) for state, fits in states.items()}

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def starter_error(checkpoint: Path, device: str) -> float:
     """The geometric mean of one member's error on the first split of each starter table."""
     from gistbench.estimator.classifier import GistClassifier
-    from gistbench.harness.suites.starter import NAMES, STARTER, read_packaged
+    from gistbench.harness.data.suites.starter import NAMES, STARTER, read_packaged
 
     errors = []
     for dataset in map(read_packaged, NAMES):

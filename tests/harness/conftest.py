@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gistbench.harness.suites import openml_tasks
+from gistbench.harness.data.suites import openml_tasks
 
 FACTORIES = '''
 import os, signal, time

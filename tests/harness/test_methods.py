@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
 from gistbench import GistClassifier, load_results, make_model
-from gistbench.harness.baselines import booster
-from gistbench.harness.baselines.catalogue import TUNED
-from gistbench.harness.baselines.lightgbm import LightGBM
-from gistbench.harness.cleaning import ColumnCleaner
+from gistbench.harness.data.cleaning import ColumnCleaner
+from gistbench.harness.data.scoring import ScoringRule
+from gistbench.harness.data.suites.starter import read_packaged
 from gistbench.harness.methods import pretrained
+from gistbench.harness.methods.baselines import booster
+from gistbench.harness.methods.baselines.catalogue import TUNED
+from gistbench.harness.methods.baselines.lightgbm import LightGBM
 from gistbench.harness.methods.method import Options
 from gistbench.harness.methods.names import resolve_method, resolve_methods
-from gistbench.harness.scoring import ScoringRule
-from gistbench.harness.suites.starter import read_packaged
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -82,7 +82,7 @@ def test_a_network_takes_flags_as_categories_and_stops_on_the_scored_metric(name
 def test_the_number_of_rounds_is_the_best_on_the_holdout_by_lightgbms_own_stopping(customers):
     import lightgbm
 
-    from gistbench.harness.baselines.baseline import inner_holdout
+    from gistbench.harness.methods.baselines.baseline import inner_holdout
 
     X, y = customers[["age", "balance"]].astype(float), (customers["churn"] == "yes").to_numpy(int)
     rows = inner_holdout(y)
@@ -112,7 +112,7 @@ def test_a_tuned_run_never_sees_test_rows(cli, customers):
     cli("run", "customers.csv", "--target", "churn", "--splits", 1, "--model", "lightgbm-tuned", "--trials", 3)
     (row,) = load_results().itertuples()
     assert row.tuning == "nested"
-    from gistbench.harness.splits import stratified_folds
+    from gistbench.harness.data.splits import stratified_folds
 
     split = stratified_folds((customers["churn"] == "yes").to_numpy(int), 5)[0]
     X, y = customers.drop(columns="churn"), customers["churn"]

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from gistbench import load_results
-from gistbench.harness.dataset_store import read_stored
-from gistbench.harness.suites import openml_tasks
-from gistbench.harness.suites.tabarena import TASKS
+from gistbench.harness.data.dataset_store import read_stored
+from gistbench.harness.data.suites import openml_tasks
+from gistbench.harness.data.suites.tabarena import TASKS
 
 API = "/api/v1/xml"
 TABLE = pd.DataFrame(

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gistbench import load_results, make_model, read_table
-from gistbench.harness.splits import grouped_folds, stratified_folds, temporal_folds
-from gistbench.harness.suites.own_table import table_suite
+from gistbench.harness.data.splits import grouped_folds, stratified_folds, temporal_folds
+from gistbench.harness.data.suites.own_table import table_suite
 
 RUN = ("run", "customers.csv", "--model", "own.py:linear")
 PREDICT = ("predict", "customers.csv", "new.csv", "--target", "churn", "--model", "own.py:linear")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gistbench import load_results
-from gistbench.harness.ray_pool import RayPool
+from gistbench.harness.running.ray_pool import RayPool
 
 TWO = ("run", "--datasets", "wine,hepatitis", "--splits", 2)
 

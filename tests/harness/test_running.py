@@ -11,13 +11,13 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from gistbench import load_results, make_model
-from gistbench.harness import pools
+from gistbench.harness.data.suites.starter import read_packaged
 from gistbench.harness.methods.method import Options
 from gistbench.harness.methods.names import resolve_method
-from gistbench.harness.plan import Fit, Plan
-from gistbench.harness.progress import Forecast
-from gistbench.harness.result_store import DatasetRequest, RunRequest
-from gistbench.harness.suites.starter import read_packaged
+from gistbench.harness.results.store import DatasetRequest, RunRequest
+from gistbench.harness.running import pools
+from gistbench.harness.running.plan import Fit, Plan
+from gistbench.harness.running.progress import Forecast
 
 TWO = ("run", "--datasets", "wine,hepatitis")
 TRACED = (*TWO, "--model", "own.py:traced")

@@ -10,9 +10,9 @@ import pytest
 
 from gistbench import load_results
 from gistbench._files import cache_folder
-from gistbench.harness import result_index
-from gistbench.harness.dataset_store import read_stored, store_folder
-from gistbench.harness.result_store import ResultStore
+from gistbench.harness.data.dataset_store import read_stored, store_folder
+from gistbench.harness.results import index as result_index
+from gistbench.harness.results.store import ResultStore
 
 FIXTURES = Path(__file__).with_name("fixtures")
 FIRST_SCORE = f"scores/{'a1' * 8}/{'b1' * 8}.json"

@@ -10,13 +10,13 @@ import pandas as pd
 import pytest
 
 from gistbench import load_results
-from gistbench.harness.dataset_store import read_stored
-from gistbench.harness.downloads import root_cause
-from gistbench.harness.non_iid import NonIidHandling
-from gistbench.harness.sources import Source
-from gistbench.harness.suites import beyondarena, talent
-from gistbench.harness.suites.catalogue import SUITES
-from gistbench.harness.suites.tabarena import TASKS
+from gistbench._downloads import root_cause
+from gistbench.harness.data.dataset_store import read_stored
+from gistbench.harness.data.non_iid import NonIidHandling
+from gistbench.harness.data.sources import Source
+from gistbench.harness.data.suites import beyondarena, talent
+from gistbench.harness.data.suites.catalogue import SUITES
+from gistbench.harness.data.suites.tabarena import TASKS
 
 CONTAINERS = Path(__file__).parent / "fixtures" / "containers"
 

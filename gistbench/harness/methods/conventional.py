@@ -8,10 +8,10 @@ from typing import Self
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from gistbench.harness.baselines.baseline import BASELINE_VERSION, Baseline
-from gistbench.harness.baselines.catalogue import BASELINES, TUNED
-from gistbench.harness.baselines.tuning import SECONDS, TRIALS, Tuned
-from gistbench.harness.cleaning import ColumnCleaner
+from gistbench.harness.data.cleaning import ColumnCleaner
+from gistbench.harness.methods.baselines.baseline import BASELINE_VERSION, Baseline
+from gistbench.harness.methods.baselines.catalogue import BASELINES, TUNED
+from gistbench.harness.methods.baselines.tuning import SECONDS, TRIALS, Tuned
 from gistbench.harness.methods.method import SEED, Method, Options, installed_versions
 
 

@@ -19,9 +19,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from gistbench.harness.cleaning import ColumnCleaner
-from gistbench.harness.dataset import standard_table
-from gistbench.harness.hardware import resolve_device
+from gistbench.harness.data.cleaning import ColumnCleaner
+from gistbench.harness.data.dataset import standard_table
+from gistbench.harness.methods.hardware import resolve_device
 from gistbench.harness.methods.method import SEED, Method, Options, installed_versions
 
 # Part of the key of every factory's result: raise it when what a classifier is given changes.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sklearn.pipeline import Pipeline
 
-from gistbench.harness.baselines.catalogue import BASELINES, TUNED
+from gistbench.harness.methods.baselines.catalogue import BASELINES, TUNED
 from gistbench.harness.methods.conventional import conventional
 from gistbench.harness.methods.factories import factory
 from gistbench.harness.methods.method import Method, Options

@@ -8,7 +8,7 @@ from typing import Any, Self
 from sklearn.pipeline import Pipeline
 
 from gistbench.estimator import PREDICTION_VERSION
-from gistbench.harness.cleaning import ColumnCleaner
+from gistbench.harness.data.cleaning import ColumnCleaner
 from gistbench.harness.methods.method import SEED, Method, Options
 from gistbench.models.card import count_parameters, locate_checkpoint, read_card
 

@@ -1,0 +1,144 @@
+"""The column handling that TabArena puts in front of every model, so that all methods start from the same table."""
+
+import re
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gistbench.harness.data.digests import array_checksum
+
+# Part of every result's key: raise it when the output changes for any table.
+CLEANING_VERSION = 1
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+DATE_PARTS = ("seconds", "year", "month", "day", "day_of_week")
+
+
+@dataclass(frozen=True)
+class _Number:
+    source: Any
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        try:
+            values = pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"Column {self.source!r} held numbers in training, but now does not: {error}") from error
+        return np.where(np.isfinite(values), values, np.nan)
+
+
+@dataclass(frozen=True)
+class _Flag:
+    source: Any
+    true_value: Any
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        return _comparable(self.source, column, self.true_value).isin([self.true_value]).to_numpy(np.float64)
+
+
+@dataclass(frozen=True)
+class _Category:
+    source: Any
+    levels: tuple
+    gap_is_level: bool
+
+    def encode(self, column: pd.Series) -> pd.Categorical:
+        column = _comparable(self.source, column, next(iter(self.levels), None))
+        codes = pd.Index(self.levels, dtype=object).get_indexer(column.astype(object))
+        if self.gap_is_level:
+            codes = np.where(column.isna(), 0, codes + (codes >= 0))
+        return pd.Categorical.from_codes(codes, categories=np.arange(len(self.levels) + self.gap_is_level))
+
+
+@dataclass(frozen=True)
+class _DatePart:
+    source: Any
+    part: str
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        # Only ISO dates are recognised, since 01/02/2024 has two readings.
+        values = column.astype(str) if pd.api.types.is_numeric_dtype(column) else column
+        dates = pd.to_datetime(values, format="ISO8601", errors="coerce", utc=True)
+        if column.notna().any() and dates.isna().all():
+            raise ValueError(f"Column {self.source!r} held dates in training, but now does not.")
+        if self.part == "seconds":
+            return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(np.float64)
+        return getattr(dates.dt, self.part).to_numpy(np.float64)
+
+
+_Feature = _Number | _Flag | _Category | _DatePart
+
+
+class ColumnCleaner(TransformerMixin, BaseEstimator):
+    """Any table in; float64 columns and categories with levels 0..k-1 out, with NaN for gaps.
+
+    Two-valued columns become 0/1, levels seen fewer than twice become NaN, dates become five numbers, constant and
+    duplicate columns go, and categories and dates move behind the numbers.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        table = _as_table(X)
+        features = [feature for name, column in table.items() for feature in _features_of(name, column)]
+        features.sort(key=lambda feature: (isinstance(feature, _DatePart), isinstance(feature, _Category)))
+        distinct: dict[tuple, _Feature] = {}
+        for feature in features:
+            values = feature.encode(table[feature.source])
+            pattern, seen = pd.factorize(values, use_na_sentinel=False)
+            if len(seen) > 1:
+                # Two categorical columns are duplicates even when their levels have other names.
+                is_category = isinstance(feature, _Category)
+                distinct.setdefault((is_category, array_checksum(pattern if is_category else values, "<f8")), feature)
+        if not distinct:
+            raise ValueError("No column can help to predict: each is constant, or has a new label in every row.")
+        self.features_ = list(distinct.values())
+        self.n_features_in_ = table.shape[1]
+        return self
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        table = _as_table(X)
+        if missing := [feature.source for feature in self.features_ if feature.source not in table]:
+            raise ValueError(f"Column {missing[0]!r} was there in training and is missing now.")
+        return pd.DataFrame({f"x{n}": each.encode(table[each.source]) for n, each in enumerate(self.features_)})
+
+
+def _as_table(X: Any) -> pd.DataFrame:
+    table = pd.DataFrame(X).infer_objects()
+    if table.columns.has_duplicates:
+        raise ValueError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}. Rename one.")
+    return table
+
+
+def _holds_dates(column: pd.Series, seen: np.ndarray) -> bool:
+    return column.dtype.kind == "M" or all(ISO_DATE.match(str(value)) for value in seen)
+
+
+def _features_of(name: Any, column: pd.Series) -> list[_Feature]:
+    is_number = pd.api.types.is_numeric_dtype(column)
+    is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    codes, seen = pd.factorize(column)
+    n_gaps, *counts = np.bincount(codes + 1)
+    if len(seen) and len(seen) + (n_gaps > 0) == 2:
+        return [_Flag(name, max(seen) if is_number else max(seen, key=str))]
+    if is_number:
+        return [_Number(name)]
+    if len(seen) and not is_category and _holds_dates(column, seen):
+        return [_DatePart(name, part) for part in DATE_PARTS]
+    repeated = {level for level, count in zip(seen, counts, strict=True) if count > 1}
+    levels = (
+        [level for level in column.cat.categories if level in repeated] if is_category else sorted(repeated, key=str)
+    )
+    # TabArena makes the gaps of a text column its first level, and leaves those of a categorical one.
+    return [_Category(name, tuple(levels), gap_is_level=bool(n_gaps > 1 and not is_category))]
+
+
+def _comparable(source: Any, column: pd.Series, example: Any) -> pd.Series:
+    """Codes such as 1, 2 and 3A are text, but a file with only the first two is read as numbers."""
+    if isinstance(example, str) and pd.api.types.is_numeric_dtype(column):
+        return column.map(lambda value: str(value).removesuffix(".0"), na_action="ignore")
+    if isinstance(example, Number | np.bool_) and pd.api.types.infer_dtype(column) == "string":
+        return pd.Series(_Number(source).encode(column))
+    return column

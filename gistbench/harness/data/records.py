@@ -1,0 +1,34 @@
+"""Small JSON files that are written whole or not at all, and that know their format version and their checksum."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gistbench._files import write_atomically
+from gistbench.harness.data.digests import digest_of
+
+
+class DamagedFileError(ValueError):
+    """A file of ours no longer holds what was written to it."""
+
+
+def write_record(path: Path, fields: Mapping[str, Any], version: int) -> None:
+    # The checksum is of what a reader will parse: JSON turns tuples into lists and all keys into strings.
+    record = json.loads(json.dumps({"format_version": version, **fields}))
+    write_atomically(path, (json.dumps({**record, "checksum": digest_of(record)}) + "\n").encode())
+
+
+def read_record(path: Path, version: int, remedy: str) -> dict[str, Any]:
+    """The fields of a record whose format is at most `version`. `remedy` says what to do about a damaged one."""
+    try:
+        record = json.loads(path.read_bytes())
+        written_as = int(record["format_version"])
+        intact = written_as > version or record.pop("checksum") == digest_of(record)
+    except (ValueError, KeyError, TypeError):
+        intact = False
+    if not intact:
+        raise DamagedFileError(f"{path} is damaged. {remedy}")
+    if written_as > version:
+        raise ValueError(f"{path} has format {written_as}, newer than this gistbench reads. Upgrade gistbench.")
+    return record

@@ -1,0 +1,20 @@
+"""The table of suites."""
+
+from gistbench.harness.data.suites.beyondarena import BEYONDARENA
+from gistbench.harness.data.suites.openml_suites import openml_suite
+from gistbench.harness.data.suites.starter import STARTER
+from gistbench.harness.data.suites.suite import Suite
+from gistbench.harness.data.suites.tabarena import TABARENA
+from gistbench.harness.data.suites.talent import TALENT
+
+SUITES = {suite.name: suite for suite in (STARTER, TABARENA, TALENT, BEYONDARENA)}
+
+
+def is_suite(name: str) -> bool:
+    return name.lower() in SUITES or name.lower().startswith("openml:")
+
+
+def find_suite(name: str) -> Suite:
+    if not is_suite(name):
+        raise ValueError(f"Unknown suite {name!r}. Choose from: {', '.join(SUITES)}, openml:ID.")
+    return SUITES.get(name.lower()) or openml_suite(name.lower())

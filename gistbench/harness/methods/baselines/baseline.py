@@ -1,0 +1,86 @@
+"""What the baselines share: labels, the inner holdout, and the interface that tuning uses."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from gistbench.harness.data.splits import Split, stratified_folds
+
+if TYPE_CHECKING:
+    from optuna import Trial
+
+# Part of every baseline's result key: raise it when code in this package changes a prediction.
+BASELINE_VERSION = 2
+INNER_FOLDS = 8
+
+
+class Baseline(ClassifierMixin, BaseEstimator, ABC):
+    """`settings` go to the library under its own names, on top of `defaults`."""
+
+    # The module that does the work, and the names under which it may be installed.
+    library: ClassVar[str]
+    distributions: ClassVar[tuple[str, ...]]
+    defaults: ClassVar[dict[str, Any]]
+    uses_device: ClassVar[bool] = False
+
+    def __init__(self, settings: dict[str, Any] | None = None, random_state: int = 0, device: str = "auto") -> None:
+        self.settings = settings
+        self.random_state = random_state
+        self.device = device
+
+    @staticmethod
+    def suggest(trial: "Trial") -> dict[str, Any]:
+        """Draw settings from the search space. Only baselines that override this have a `-tuned` form."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def _train(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], deadline: float | None) -> Any:
+        """The library's fitted model. `y` holds positions in `classes_`."""
+
+    @abstractmethod
+    def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
+        """One column a class, or for two classes the second one's probability alone."""
+
+    def fit(self, X: pd.DataFrame, y: Any, deadline: float | None = None) -> Self:
+        """A `deadline`, on `time.monotonic`, marks a trial of a search: it raises `TimeoutError` once that passes."""
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(np.asarray(y), return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("The training rows hold one class.")
+        self.model_ = self._train(X, codes.ravel(), {**self.defaults, **(self.settings or {})}, deadline)
+        if has_passed(deadline):
+            raise TimeoutError
+        return self
+
+    def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
+        check_is_fitted(self)
+        probabilities = np.asarray(self._probabilities(X), dtype=np.float64)
+        return np.column_stack([1 - probabilities, probabilities]) if probabilities.ndim == 1 else probabilities
+
+    def predict(self, X: pd.DataFrame) -> np.ndarray:
+        probabilities = self.predict_proba(X)
+        return self.classes_[probabilities.argmax(axis=1)]
+
+
+def has_passed(deadline: float | None) -> bool:
+    return time.monotonic() >= (math.inf if deadline is None else deadline)
+
+
+def inner_holdout(y: np.ndarray) -> Split:
+    """One stratified eighth of the rows to stop on. The only row of a class stays in training."""
+    fold = stratified_folds(y, INNER_FOLDS)[0]
+    alone = np.bincount(y)[y[fold.test]] == 1
+    if alone.all():
+        raise ValueError(f"{len(y)} rows are too few to hold some out for early stopping.")
+    return Split(np.concatenate([fold.train, fold.test[alone]]), fold.test[~alone])
+
+
+def categorical_positions(X: pd.DataFrame) -> list[int]:
+    return [n for n, dtype in enumerate(X.dtypes) if isinstance(dtype, pd.CategoricalDtype)]

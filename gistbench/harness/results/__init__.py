@@ -1,0 +1,1 @@
+"""Results on disk, and as one tidy frame."""

@@ -1,0 +1,110 @@
+"""Join the outcomes in results folders to the names under which runs asked for them."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gistbench.harness.results.index import read_outcomes
+from gistbench.harness.results.store import DatasetRequest, ResultStore, RunRequest
+
+logger = logging.getLogger(__name__)
+
+CARD_COLUMNS = ("arch", "arm", "beta", "train_seed", "stage", "recipe")
+
+
+def read_folders(folders: Sequence[Path]) -> pd.DataFrame:
+    """Several folders read as if copied into one. Every digest of a label is there; `asked` says when it last was."""
+    stores = [ResultStore(folder) for folder in folders]
+    runs = sorted((run for store in stores for run in store.read_runs()), key=lambda run: run.created)
+    outcomes = pd.concat([read_outcomes(store) for store in stores], ignore_index=True)
+    if outcomes.empty:
+        return pd.DataFrame()
+    outcomes["status"] = outcomes["failure"].isna().map({True: "ok", False: "failed"})
+    # "ok" sorts after "failed": a success outranks any failure, and a later failure an earlier one.
+    outcomes = outcomes.sort_values(["status", "created"]).drop_duplicates(["digest", "task"], keep="last")
+    _require_run_records(outcomes, runs, folders)
+    results = _requested_splits(runs).merge(outcomes, on=["digest", "task"])
+    if results.empty:
+        return pd.DataFrame()
+    methods = pd.DataFrame(
+        _method_columns(digest, environments, stores)
+        for digest, environments in results.groupby("digest")["environment"]
+    )
+    return results.drop(columns=["task", "environment"]).merge(methods, on="digest")
+
+
+def _require_run_records(outcomes: pd.DataFrame, runs: list[RunRequest], folders: Sequence[Path]) -> None:
+    asked: dict[str, set[str]] = {}
+    for run in runs:
+        for digest in run.methods.values():
+            asked.setdefault(digest, set()).update(*(dataset.tasks for dataset in run.datasets))
+    for digest, tasks in outcomes.groupby("digest")["task"]:
+        if unnamed := set(tasks.tolist()) - asked.get(digest, set()):
+            raise ValueError(
+                f"No file in runs/ of {', '.join(map(str, folders))} names {len(unnamed)} of the results in "
+                f"scores/{digest}. Copy results folders whole, or repeat the run that made them."
+            )
+
+
+def _requested_splits(runs: list[RunRequest]) -> pd.DataFrame:
+    """One row for each split that was asked of each label and digest, on the newest version of its dataset."""
+    newest: dict[tuple[str, str], tuple[RunRequest, DatasetRequest]] = {}
+    splits_asked: dict[tuple[str, str, str, str], int] = {}
+    last_asked: dict[tuple[str, str], str] = {}
+    outdated = set()
+    for run in reversed(runs):
+        for label, digest in run.methods.items():
+            last_asked.setdefault((label, digest), run.created)
+        for dataset in run.datasets:
+            _, known = newest.setdefault((run.suite, dataset.name), (run, dataset))
+            if any(ours != theirs for ours, theirs in zip(dataset.tasks, known.tasks, strict=False)):
+                outdated.add(f"{run.suite}/{dataset.name}")
+                continue
+            if len(dataset.tasks) > len(known.tasks):
+                newest[run.suite, dataset.name] = run, dataset
+            for label, digest in run.methods.items():
+                key = (run.suite, dataset.name, label, digest)
+                splits_asked[key] = max(splits_asked.get(key, 0), len(dataset.tasks))
+    if outdated:
+        names = ", ".join(sorted(outdated))
+        logger.warning("Runs saw different data or splits for %s. Only results on the newest are used.", names)
+
+    splits = pd.DataFrame(
+        {**vars(dataset), "suite": run.suite, "datasets_official": run.datasets_official, "fold": fold, "task": task}
+        | {"n_test": dataset.n_test[fold] if dataset.n_test else None}
+        for run, dataset in newest.values()
+        for fold, task in enumerate(dataset.tasks)
+    )
+    splits = splits.drop(columns="tasks").rename(columns={"name": "dataset"})
+    requests = pd.DataFrame(
+        [(*key, count, last_asked[key[2:]]) for key, count in splits_asked.items()],
+        columns=["suite", "dataset", "method", "digest", "splits_asked", "asked"],
+    ).merge(splits, on=["suite", "dataset"])
+    return requests[requests["fold"] < requests["splits_asked"]]
+
+
+def _method_columns(digest: str, environments: pd.Series, stores: list[ResultStore]) -> dict[str, Any]:
+    method = next(filter(None, (store.read_method(digest) for store in stores)), None)
+    if method is None:
+        raise FileNotFoundError(
+            f"methods/{digest}.json is missing from {stores[0].folder}. Repeat the run that wrote it."
+        )
+    card = method["card"] or {}
+    seen = [json.loads(environment) for environment in sorted(environments.unique())]
+    provenance = {
+        "settings": method["identity"],
+        # A method may have run on several machines.
+        "versions": _distinct([environment["versions"] for environment in seen if environment]),
+        "hardware": _distinct([environment["hardware"] for environment in seen if environment]),
+        "card": method["card"],
+    }
+    columns = {"digest": digest, "n_parameters": method["n_parameters"], "provenance": json.dumps(provenance)}
+    return columns | {name: card.get(name) for name in CARD_COLUMNS}
+
+
+def _distinct(values: list[dict]) -> list[dict]:
+    return [value for position, value in enumerate(values) if value not in values[:position]]

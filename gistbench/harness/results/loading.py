@@ -1,0 +1,131 @@
+"""`load_results`: folders and files in, one tidy frame out."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from gistbench.harness.results.columns import COLUMNS
+from gistbench.harness.results.files import read_result_file
+from gistbench.harness.results.folders import read_folders
+
+logger = logging.getLogger(__name__)
+
+KEY = ["suite", "dataset", "fold", "method"]
+# When a label was last asked for under a digest.
+ASKED = "_asked"
+
+
+def load_results(
+    paths: str | os.PathLike | Iterable[str | os.PathLike] = "results",
+    *,
+    models: Sequence[str] | None = None,
+    suite: str | None = None,
+) -> pd.DataFrame:
+    """Read results into a tidy frame with one row for each method and split.
+
+    Parameters
+    ----------
+    paths : path or list of paths
+        Folders that `gistbench run` wrote, and CSV or Parquet files with at least the columns `dataset`, `fold`,
+        `method`, `problem_type` and `metric_error`.
+    models : list of str, optional
+        The labels to keep. Where one label has several digests the newest is used, with a notice. `label@digest`,
+        with the digest or its first characters, picks another, and is then the method's name in the frame.
+    suite : str, optional
+        Keep this suite alone. A label's newest digest is then the newest that ran on it.
+
+    Returns
+    -------
+    DataFrame
+        `metric_error` is 1 - AUC for binary problems and log loss for the others, and NaN where `status` is
+        "failed". `docs/formats.md` lists all columns. A file's other columns follow them.
+    """
+    sources = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if not sources:
+        raise ValueError("Give at least one folder or file of results.")
+    for path in sources:
+        _require_results(path)
+    frames = [read_result_file(path) for path in sources if not path.is_dir()]
+    frames = [frame.assign(**{ASKED: frame.get("created")}) for frame in frames]
+    if folders := [path for path in sources if path.is_dir()]:
+        frames.append(read_folders(folders).rename(columns={"asked": ASKED}))
+    if all(frame.empty for frame in frames):
+        raise ValueError(f"{sources[0]} holds no finished split yet. Let `gistbench run` finish some.")
+    results = pd.concat([_with_all_columns(frame) for frame in frames if not frame.empty], ignore_index=True)
+    if suite is not None:
+        results = _of_suite(results, suite)
+    results = _choose_methods(results, [models] if isinstance(models, str) else models).drop(columns=ASKED)
+    return _without_repeats(results).sort_values(KEY, ignore_index=True)
+
+
+def _require_results(path: Path) -> None:
+    if not path.exists():
+        raise FileNotFoundError(f"There are no results at {path}. Make some with `gistbench run`, or give their path.")
+    if path.is_dir() and not any((path / part).is_dir() for part in ("runs", "scores")):
+        raise ValueError(
+            f"{path} holds no results. Give a folder that `gistbench run` wrote, or the path of a CSV or Parquet file."
+        )
+
+
+def _with_all_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    frame = frame.reindex(columns=[*COLUMNS, *(name for name in frame if name not in COLUMNS)])
+    for name, kind in COLUMNS.items():
+        if kind is str:
+            frame[name] = frame[name].astype(object).where(frame[name].notna(), float("nan"))
+        else:
+            frame[name] = frame[name].astype("int64" if name == "fold" else "Int64" if kind is int else "float64")
+    frame[ASKED] = frame[ASKED].astype(object).where(frame[ASKED].notna(), "")
+    return frame
+
+
+def _of_suite(results: pd.DataFrame, suite: str) -> pd.DataFrame:
+    if not (chosen := results["suite"] == suite).any():
+        known = ", ".join(sorted(results["suite"].dropna().unique())) or "no names of suites"
+        raise ValueError(f"The results have no suite {suite!r}. They have: {known}.")
+    return results[chosen]
+
+
+def _choose_methods(results: pd.DataFrame, models: Sequence[str] | None) -> pd.DataFrame:
+    """One digest for each name, since scores of different models must never be averaged together."""
+    versions: dict[str, dict[str, pd.DataFrame]] = {}
+    groups = results.groupby([results["method"], results["digest"].where(results["digest"].notna(), "")])
+    for (label, digest), rows in sorted(groups, key=lambda group: max(group[1][ASKED].tolist()), reverse=True):
+        versions.setdefault(label, {})[digest] = rows
+    chosen = []
+    for name in dict.fromkeys(models or sorted(versions)):
+        label, _, prefix = (name, "", "") if name in versions else name.rpartition("@")
+        if label not in versions:
+            raise ValueError(f"No results are labelled {name!r}. There are: {', '.join(sorted(versions))}.")
+        digests = list(versions[label])
+        if label != name:
+            digests = [digest for digest in digests if digest.startswith(prefix)]
+            if len(digests) != 1:
+                choices = ", ".join(f"{label}@{digest}" for digest in versions[label])
+                raise ValueError(f"{name!r} does not pick one version of {label}. Choose from: {choices}.")
+        elif len(digests) > 1:
+            newest, *older = (f"{label}@{digest[:8]}" if digest else "one with no digest" for digest in digests)
+            logger.warning(
+                "%s has %d versions. Using the newest, %s, and not %s.", label, len(digests), newest, ", ".join(older)
+            )
+            kept, *others = (set(rows["suite"].dropna()) for rows in versions[label].values())
+            for lost in sorted(set().union(*others) - kept):
+                logger.warning("That leaves %s out of %s. To see it there, give --suite %s.", label, lost, lost)
+        chosen.append(versions[label][digests[0]].assign(method=pd.Series(name, results.index, dtype=object)))
+    return pd.concat(chosen)
+
+
+def _without_repeats(results: pd.DataFrame) -> pd.DataFrame:
+    """Sources may overlap, as a folder does with its own export, but they may not disagree."""
+    if not results.duplicated(KEY).any():
+        return results
+    scores = results[results["status"] == "ok"].drop_duplicates([*KEY, "metric_error"])
+    if (clash := scores.duplicated(KEY)).any():
+        row = scores[clash].iloc[0]
+        raise ValueError(
+            f"{row['method']} has two different errors on split {row['fold']} of {row['dataset']}. "
+            "Remove one, or give the two methods different names."
+        )
+    return results.sort_values("status", kind="stable").drop_duplicates(KEY, keep="last")

@@ -1,0 +1,111 @@
+"""One method on one split. It touches no results folder, so it can run in any process."""
+
+import random
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from gistbench.harness.data.dataset import Dataset
+from gistbench.harness.data.digests import digest_of
+from gistbench.harness.data.scoring import SCORING_VERSION, ScoringRule, calibration_error
+from gistbench.harness.methods.hardware import describe_environment
+from gistbench.harness.methods.method import SEED, Method
+from gistbench.harness.results.store import Outcome
+
+
+def task_digest(dataset: Dataset, fold: int, scoring: ScoringRule) -> str:
+    return digest_of([dataset.digest, dataset.splits[fold].digest, scoring.precision, scoring.floor, SCORING_VERSION])
+
+
+class Result(NamedTuple):
+    outcome: Outcome
+    # Of the test rows; None after a failure.
+    probabilities: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Task:
+    """A split of a dataset that is held elsewhere, and what must be known to score a method on it."""
+
+    digest: str
+    fold: int
+    scoring: ScoringRule
+    # The finished search of a tuned method, where the dataset's splits share one.
+    tuning: dict[str, Any] | None = None
+
+    def failed(self, method: Method, cause: str | BaseException) -> Result:
+        text = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}"
+        return Result(Outcome(method.digest, self.digest, failure=textwrap.shorten(text, 400)), None)
+
+
+def evaluate(method: Method, dataset: Dataset, task: Task) -> Result:
+    """Raises whatever the method raises."""
+    X_train, X_test = dataset.tables(task.fold)
+    split = dataset.splits[task.fold]
+    y_train, y_test = dataset.y[split.train], dataset.y[split.test]
+    model, tuning = method.build(), None
+    if method.search_seconds and dataset.search_splits:
+        tuning = task.tuning or _search_once(method.build(), dataset)
+        model.set_params(classifier=model[-1].with_settings(tuning["settings"]))
+    started = time.perf_counter()
+    fit_model(model, X_train, y_train)
+    fitted = time.perf_counter()
+    probabilities = class_probabilities(model, X_test, y_train, len(dataset.classes)).astype(task.scoring.precision)
+    finished = time.perf_counter()
+    if method.search_seconds and tuning is None:
+        tuning = {"protocol": "nested", **model[-1].search_}
+    outcome = Outcome(
+        method.digest,
+        task.digest,
+        metric_error=task.scoring.error(y_test, probabilities),
+        calibration_error=calibration_error(y_test, probabilities),
+        time_train_s=fitted - started,
+        time_infer_s=finished - fitted,
+        tuning=tuning,
+        environment=describe_environment(method.device),
+    )
+    return Result(outcome, probabilities)
+
+
+def fit_model(model: Pipeline, X: pd.DataFrame, y: np.ndarray) -> None:
+    """Step by step, since a pipeline refuses a classifier that does not inherit from scikit-learn's."""
+    # A method that draws on a global generator must not depend on what ran before it in this process.
+    random.seed(SEED)
+    np.random.seed(SEED)  # noqa: NPY002
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.manual_seed(SEED)
+    for _, step in model.steps[:-1]:
+        X = step.fit_transform(X)
+    model[-1].fit(X, y)
+
+
+def class_probabilities(model: Pipeline, X: pd.DataFrame, y_train: np.ndarray, n_classes: int) -> np.ndarray:
+    """Checked, with a column for every class. A class with no training row gets zero."""
+    for _, step in model.steps[:-1]:
+        X = step.transform(X)
+    predicted = np.asarray(model[-1].predict_proba(X), dtype=np.float64)
+    trained_on = np.unique(y_train)
+    classes = np.asarray(getattr(model[-1], "classes_", trained_on))
+    if not np.array_equal(np.sort(classes), trained_on):
+        raise ValueError("classes_ does not hold the classes of the training rows.")
+    if predicted.shape != (len(X), len(classes)):
+        raise ValueError(f"predict_proba returned shape {predicted.shape}, not {(len(X), len(classes))}.")
+    if not np.isfinite(predicted).all() or (predicted < 0).any():
+        raise ValueError("predict_proba returned NaN, infinite or negative values.")
+    if not np.allclose(predicted.sum(axis=1), 1, atol=1e-3):
+        raise ValueError("predict_proba returned rows that do not sum to one.")
+    probabilities = np.zeros((len(X), n_classes))
+    probabilities[:, classes.astype(int)] = predicted
+    return probabilities
+
+
+def _search_once(model: Pipeline, dataset: Dataset) -> dict[str, Any]:
+    first = dataset.search_splits[0]
+    X = model[0].fit(dataset.X.iloc[np.concatenate([first.train, first.test])]).transform(dataset.X)
+    return {"protocol": "per-dataset", **model[-1].search(X, dataset.y, dataset.search_splits)}

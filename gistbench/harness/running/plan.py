@@ -1,0 +1,109 @@
+"""Work out which splits lack a result."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gistbench.harness.data.sources import Source
+from gistbench.harness.methods.method import Method
+from gistbench.harness.results.store import DatasetRequest, ResultStore, RunRequest
+from gistbench.harness.running.evaluation import task_digest
+
+
+@dataclass(frozen=True)
+class Fit:
+    dataset: str
+    fold: int
+    label: str
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which of the splits a run takes on."""
+
+    n_splits: int | None = None
+    retry_failed: bool = False
+    # (i, n): the i-th of n shares, counted from 1.
+    shard: tuple[int, int] = (1, 1)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`pending` is in the order of datasets, then splits, so that a run cut short leaves methods comparable."""
+
+    request: RunRequest
+    pending: list[Fit] = field(default_factory=list)
+    reused: list[Fit] = field(default_factory=list)
+    # Failures of earlier runs that this one will not try again, with their causes.
+    standing_failures: dict[Fit, str] = field(default_factory=dict)
+    # Finished searches that a dataset's splits share, by dataset and label.
+    searches: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
+
+
+def with_reruns(methods: Mapping[str, Method], store: ResultStore, rerun: Iterable[str]) -> dict[str, Method]:
+    """`--rerun` gives a method a new digest, which later runs keep: old and new results can then never mix."""
+    if unknown := [label for label in rerun if label not in methods]:
+        raise ValueError(f"--rerun {unknown[0]} is not one of this run's labels: {', '.join(methods)}.")
+    current = {}
+    for label, method in methods.items():
+        unused = next(n for n in itertools.count() if not store.read_method(replace(method, reruns=n).digest))
+        current[label] = replace(method, reruns=unused if label in rerun else max(unused - 1, 0))
+    return current
+
+
+def plan_run(
+    source: Source, methods: Mapping[str, Method], store: ResultStore, scope: Scope, download: bool = True
+) -> Plan:
+    """Loads every dataset once, so that a missing or damaged one stops the run before its first fit."""
+    datasets = {
+        name: _request_dataset(source, name, scope.n_splits) for name in source.names if download or source.has(name)
+    }
+    digests = {label: method.digest for label, method in methods.items()}
+    plan = Plan(RunRequest(source.suite.name, len(source.suite.official_splits), digests, list(datasets.values())))
+    wanted = {task for dataset in datasets.values() for task in dataset.tasks}
+    # Two labels of one method share its results, and its work.
+    labels = {digest: label for label, digest in digests.items()}
+    stored = {label: store.standing_outcomes(digest, wanted) for digest, label in labels.items()}
+    shard, n_shards = scope.shard
+    n_before = 0
+    for position, name in enumerate(source.names):
+        unfetched = [""] * source.suite.official_splits[name]
+        tasks = datasets[name].tasks if name in datasets else unfetched[: scope.n_splits]
+        for (fold, task), label in itertools.product(enumerate(tasks), stored):
+            fit, outcome = Fit(name, fold, label), stored[label].get(task)
+            if outcome and outcome.tuning and source.suite.searches_once:
+                plan.searches.setdefault((name, label), outcome.tuning)
+            # Shares depend on the command alone, never on what is finished. Splits that share a search stay together.
+            if (position if source.suite.searches_once else n_before + fold) % n_shards != shard - 1:
+                continue
+            if outcome is None or (outcome.failure and scope.retry_failed):
+                plan.pending.append(fit)
+            elif outcome.failure:
+                plan.standing_failures[fit] = outcome.failure
+            else:
+                plan.reused.append(fit)
+        n_before += len(tasks)
+    return plan
+
+
+def count_searches(plan: Plan, label: str, searches_once: bool) -> int:
+    """How many searches for settings a tuned method still has before it."""
+    datasets = [fit.dataset for fit in plan.pending if fit.label == label]
+    return sum((name, label) not in plan.searches for name in set(datasets)) if searches_once else len(datasets)
+
+
+def _request_dataset(source: Source, name: str, n_splits: int | None) -> DatasetRequest:
+    dataset = source.load(name)
+    folds = range(len(dataset.splits))[:n_splits]
+    return DatasetRequest(
+        name=name,
+        tasks=[task_digest(dataset, fold, source.suite.scoring) for fold in folds],
+        splits_official=source.suite.official_splits[name],
+        problem_type=dataset.problem_type,
+        n_rows=len(dataset.X),
+        n_features=dataset.X.shape[1],
+        n_classes=len(dataset.classes),
+        regime=dataset.regime,
+        n_test=[len(dataset.splits[fold].test) for fold in folds],
+    )
