@@ -15,11 +15,12 @@ from tqdm import tqdm
 
 from gistbench.estimator.ensemble import Ensemble
 from gistbench.estimator.inference import Engine
-from gistbench.estimator.inputs import Table, encode_labels
+from gistbench.estimator.labels import encode_labels
 from gistbench.estimator.state import from_state, to_state
 from gistbench.models.card import DEFAULT_MODEL, locate_checkpoint
 from gistbench.models.checkpoint import load_checkpoint
 from gistbench.models.device import choose_device
+from gistbench.tables.containers import Rows
 
 # For each kind of preprocessing, the width past which a table is projected. Networks are trained on up to 100 columns;
 # the reference estimators give them more, but attention within a row grows with the square of the width.
@@ -111,7 +112,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         """
         self._check_parameters()
         device = choose_device(self.device)
-        table = Table(X)
+        table = Rows(X)
         classes, labels = encode_labels(y, table.n_rows)
         network, card = load_checkpoint(locate_checkpoint(self.model))
         widest = MAX_FEATURES[self.preprocessing]
@@ -143,7 +144,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         probabilities : float32 ndarray of shape (n_queries, n_classes)
         """
         check_is_fitted(self)
-        table = Table(X)
+        table = Rows(X)
         self._check_columns(table)
         probabilities = np.empty((table.n_rows, len(self.classes_)), dtype=np.float32)
         total = table.n_rows * len(self._ensemble.members)
@@ -206,7 +207,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"class_weight must be finite, non-negative and not all zero; got {self.class_weight!r}.")
         return weights
 
-    def _check_columns(self, table: Table) -> None:
+    def _check_columns(self, table: Rows) -> None:
         validate_data(self, table.header(), skip_check_array=True, reset=False)
         # scikit-learn compares distinct strings only, and would let reordered integer names through.
         names = _names_as_text(table)
@@ -230,5 +231,5 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         self.__dict__.update(vars(GistClassifier()), **from_state(state))
 
 
-def _names_as_text(table: Table) -> list[str] | None:
+def _names_as_text(table: Rows) -> list[str] | None:
     return None if table.names is None else [str(name) for name in table.names]

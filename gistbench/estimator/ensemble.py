@@ -10,12 +10,12 @@ import pandas as pd
 from scipy.special import log_softmax, softmax
 
 from gistbench.estimator.inference import FEW_ROWS, Engine
-from gistbench.estimator.inputs import Table
 from gistbench.estimator.levels import N_FOLDS, NO_FOLD
 from gistbench.estimator.members import COLUMN_BUDGETS, Member, class_quotas, draw_contexts, narrowed, plan_members
 from gistbench.estimator.preprocessing import Encoder, Normaliser
 from gistbench.estimator.relevance import importances
 from gistbench.models.network import MAX_CLASSES
+from gistbench.tables.containers import Rows
 
 TEMPERATURE = 0.9
 # The preprocessing of a table that is both long and wide is fitted on a sample of this many cells.
@@ -37,7 +37,7 @@ class Ensemble:
     @classmethod
     def fit(
         cls,
-        table: Table,
+        table: Rows,
         labels: np.ndarray,
         class_weights: np.ndarray,
         *,

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from gistbench.estimator.columns import MISSING_LEVEL, Column, infer_column
 from gistbench.estimator.levels import NO_FOLD, are_means_better, level_means
 from gistbench.estimator.relevance import standouts
 from gistbench.estimator.scaling import N_COMPONENTS, Projection, Standardiser, View
+from gistbench.tables.columns import MISSING_LEVEL, Column, infer_column
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from gistbench.estimator.columns import Column
 from gistbench.estimator.ensemble import Ensemble
 from gistbench.estimator.inference import Engine
 from gistbench.estimator.members import Member
@@ -19,6 +18,7 @@ from gistbench.estimator.scaling import Projection, Standardiser, View
 from gistbench.models.card import ModelCard
 from gistbench.models.checkpoint import restore_network
 from gistbench.models.device import choose_device
+from gistbench.tables.columns import Column
 
 FORMAT_VERSION = 1
 

@@ -1,175 +1,202 @@
-"""Decide what each column holds. A spelling with two readings is settled by the rest of the file, or refused."""
+"""Each column's kind, fixed at fit, and how any later column is read as numbers of that kind."""
 
-import logging
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+import datetime as dt
+import math
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gistbench.tables.dates import is_date, parse_dates, possible_orders
-from gistbench.tables.numbers import is_number, parse_number, possible_marks
-
-logger = logging.getLogger(__name__)
-
-GAPS = {"", "na", "n/a", "#n/a", "nan", "<na>", "null"}
-# Among words these may be answers; among numbers and dates they are gaps.
-GAPS_AMONG_NUMBERS = {"?", "-", "--", "\u2013", "\u2014", ".", "none", "nat", "n.a.", "missing", "#div/0!", "#value!"}
-# Keys of a frame's `attrs`: how its file wrote numbers and dates.
-MARKS, ORDERS = "decimal_marks", "date_orders"
-TRUTH = {"true": True, "false": False}
+# Up to this many distinct texts are always levels: too few to tell numerals or identifiers from categories.
+FEW_LEVELS = 10
+NEARLY_ALL = 0.9
+COMMON_SHARE = 0.01
+MISSING_LEVEL = -1.0
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+PADDED_CODE = re.compile(r"0\d+")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Column:
-    """Works on the distinct cells, which are often far fewer than the rows."""
+    """`kind` is "number", "time", "duration", "category", or "text", whose rare values share one last level."""
 
-    cells: pd.Series
-    is_text: bool
+    kind: str
+    levels: list[str] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self.codes, distinct = pd.factorize(self.cells.astype(str))
-        self.distinct: list[str] = distinct.tolist()
-        folded = [value.lower() for value in self.distinct]
-        self.is_word = np.array([value not in GAPS for value in folded], bool)
-        self.is_value = self.is_word & np.array([value not in GAPS_AMONG_NUMBERS for value in folded], bool)
-        self.values = [value for value, kept in zip(self.distinct, self.is_value, strict=True) if kept]
+    def encode(self, series: pd.Series) -> np.ndarray:
+        """One float a row: NaN for a gap, except among levels, where a gap is -1."""
+        series = _plain(series, infer=not self.levels)  # Beside a gap, long integer levels would be rounded to floats.
+        if _native_kind(series) == self.kind:
+            return _native_numbers(series)
+        codes, values = _distinct(series)
+        if self.kind in ("category", "text"):
+            known = [*map(self._level_code, values)]
+            if len(known) > 1 and set(known) == {MISSING_LEVEL}:
+                message = (
+                    f"Column {series.name!r} has none of its levels; values such as {values[0]!r} count as missing."
+                )
+                warnings.warn(message, stacklevel=2)
+            return np.array([*known, MISSING_LEVEL])[codes]
+        numbers = np.array([*map(READERS[self.kind], values), np.nan])
+        if len(unread := np.flatnonzero(np.isnan(numbers[:-1]))):
+            warnings.warn(
+                f"Column {series.name!r} holds {self.kind}s; values that are not, such as {values[unread[0]]!r}, "
+                "count as missing.",
+                stacklevel=2,
+            )
+        return numbers[codes]
 
     @cached_property
-    def marks(self) -> str:
-        """The decimal marks under which it is a column of numbers. A sheet's own numbers come with a point."""
-        if self.is_text:
-            return ""
-        marks = possible_marks(self.values)
-        return "." if "." in marks and any(isinstance(cell, float) for cell in self.cells.tolist()) else marks
+    def _codes(self) -> list[dict[Any, int]]:
+        return [{read(level): code for code, level in enumerate(self.levels)} for read in LEVEL_KEYS]
 
-    @cached_property
-    def orders(self) -> set[str] | None:
-        """The orders of day and month that fit; None if it is no column of dates."""
-        holds_dates = not (self.is_text or self.marks) and all(map(is_date, self.values))
-        return possible_orders(self.values) if holds_dates else None
-
-    def spread(self, parsed: Iterable, kept: np.ndarray) -> pd.Series:
-        """From one value for each of the `kept` distinct cells to one for each row."""
-        return pd.Series(parsed, np.flatnonzero(kept)).reindex(self.codes).reset_index(drop=True)
-
-    def place(self, value: str) -> str:
-        line = self.cells.index[np.argmax(self.codes == self.distinct.index(value))]
-        return f"line {line}, column {self.cells.name!r}: {value!r}"
+    def _level_code(self, value: Any) -> float:
+        for read, codes in zip(LEVEL_KEYS, self._codes, strict=True):
+            if not pd.isna(key := read(value)) and key in codes:
+                return codes[key]
+        return len(self.levels) if self.kind == "text" else MISSING_LEVEL
 
 
-def type_columns(
-    path: Path,
-    cells: pd.DataFrame,
-    sep: str,
-    decimal: str | None,
-    date_order: str | None,
-    text: Collection[str] = (),
-    like: pd.DataFrame | None = None,
-) -> pd.DataFrame:
-    """Columns named in `text` stay text. What this file leaves open is read as in the file that gave `like`."""
-    columns = {name: Column(column, name in text) for name, column in cells.items()}
-    marks = {decimal} if decimal else {column.marks for column in columns.values() if len(column.marks) == 1}
-    orders = {date_order} if date_order else _settled(column.orders for column in columns.values())
-    if like is not None:
-        marks, orders = marks or set(like.attrs.get(MARKS, ())), orders or set(like.attrs.get(ORDERS, ()))
-    typed = {}
+def infer_column(series: pd.Series) -> Column:
+    series = _plain(series)
+    if (kind := _native_kind(series)) and series.notna().any():
+        return Column(kind)
+    codes, values = _distinct(series)
+    if not values:
+        return Column("text")
+    counts = np.bincount(codes[codes >= 0])
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        if series.dtype.ordered:
+            seen = set(map(_text, values))
+            return Column("category", [text for text in map(_text, series.dtype.categories) if text in seen])
+    elif kind := _kind_of_values(values, counts):
+        return Column(kind)
+    if len(values) > FEW_LEVELS and np.mean(counts == 1) >= NEARLY_ALL:
+        warnings.warn(
+            f"Column {series.name!r} looks like identifiers or free text, so only its gaps and its common values are "
+            "used. Encode it as numbers if it holds more.",
+            stacklevel=2,
+        )
+        common = np.flatnonzero(counts > max(2, COMMON_SHARE * len(series)))
+        return Column("text", _sorted_levels([values[index] for index in common]))
+    return Column("category", _sorted_levels(values))
+
+
+def _kind_of_values(values: list[Any], counts: np.ndarray) -> str | None:
+    if all(isinstance(value, dt.timedelta | np.timedelta64 | dt.time) for value in values):
+        return "duration"
+    if sum(not math.isnan(_time(value)) for value in values) >= NEARLY_ALL * len(values):
+        return "time"
+    is_number = np.array([not math.isnan(_number(value)) for value in values])
+    if is_number.all() and not any(isinstance(value, str | bytes) for value in values):
+        return "number"
+    if is_number.sum() <= FEW_LEVELS or is_number.mean() < NEARLY_ALL:
+        return None
+    # One word among numerals is a placeholder for gaps. Several common ones, or leading zeros, mark a list of codes.
+    has_common_words = np.sum(~is_number) > 1 and np.average(is_number, weights=counts) < NEARLY_ALL
+    return None if has_common_words or any(PADDED_CODE.fullmatch(_text(value)) for value in values) else "number"
+
+
+def _plain(series: pd.Series, infer: bool = True) -> pd.Series:
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    if infer and series.dtype == object:
+        series = series.infer_objects()
+    if series.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: split column {series.name!r} into real and imaginary parts.")
+    return series
+
+
+def _native_kind(series: pd.Series) -> str | None:
+    """The kind of a column whose dtype converts to floats without looking at each value."""
+    if series.dtype.kind in "biuf":
+        return "number"
+    return {"M": "time", "m": "duration"}.get(series.dtype.kind)
+
+
+def _native_numbers(series: pd.Series) -> np.ndarray:
+    if series.dtype.kind == "M":
+        # Either way they come in UTC and in their own unit; nanoseconds would end in the year 2262.
+        if isinstance(series.dtype, pd.ArrowDtype):
+            instants = series.array.__arrow_array__().to_numpy()
+        else:
+            instants = series.to_numpy(dtype=series.dtype.base)
+        return (instants - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    if series.dtype.kind == "m":
+        series = series.dt.total_seconds()
+    return series.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def _distinct(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """The distinct values, and each row's index among them: -1 for a gap or a blank."""
+    cells = series.array if isinstance(series.dtype, pd.CategoricalDtype) else series.to_numpy(dtype=object)
     try:
-        for name, column in columns.items():
-            if column.marks:
-                typed[name] = _numbers(column, marks, sep)
-                _warn_if_overruled(path, column, "--decimal", decimal, possible_marks)
-            elif column.orders is not None:
-                typed[name] = _dates(column, column.orders, orders)
-                _warn_if_overruled(path, column, "--date-order", date_order, possible_orders)
-            else:
-                typed[name] = _words(path, column)
-    except ValueError as error:
-        raise ValueError(f"{path}, {error}") from error
-    table = pd.DataFrame(typed)
-    table.attrs = {MARKS: sorted(marks), ORDERS: sorted(orders)}
-    return table
+        codes, values = pd.factorize(cells)
+    except TypeError:  # Lists and dicts cannot be hashed, but their text can.
+        codes, values = pd.factorize(pd.Series(cells).map(_text, na_action="ignore").to_numpy(dtype=object))
+    filled = np.array([_text(value) not in ("", "nan", "NaN") for value in values], dtype=bool)
+    renumbered = np.append(np.where(filled, np.cumsum(filled) - 1, -1), -1)
+    return renumbered[codes], list(values[filled])
 
 
-def _settled(orders: Iterable[set[str] | None]) -> set[str]:
-    return {order for possible in orders if possible and len(possible) == 1 for order in possible}
+def _text(value: Any) -> str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    elif isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)  # One gap turns a column of integers into floats.
+    return str(value).strip()
 
 
-def _warn_if_overruled(
-    path: Path, column: Column, flag: str, given: str | None, readings: Callable[[list[str]], Collection[str]]
-) -> None:
-    """A file may mix spellings, so a flag settles only the columns that have two readings."""
-    if not given or given in readings(column.values):
-        return
-    # A sheet's own numbers and dates have no spelling.
-    typed = {cell for cell in column.cells.tolist() if isinstance(cell, str)}
-    if stray := next((value for value in column.values if value in typed and given not in readings([value])), None):
-        place = column.place(stray)
-        logger.warning("%s, %s does not fit %s %r, so the column is read the other way.", path, place, flag, given)
+def _sorted_levels(values: list[Any]) -> list[str]:
+    """Numerals in order of size, then the other texts in order of spelling."""
+    numbers = {_text(value): _number(value) for value in values}
+    return sorted(numbers, key=lambda level: (math.inf if math.isnan(numbers[level]) else numbers[level], level))
 
 
-def _numbers(column: Column, marks_of_file: set[str], sep: str) -> pd.Series:
-    mark = column.marks[0]
-    if len(column.marks) == 2 and (doubtful := next((v for v in column.values if "." in v or "," in v), None)):
-        if len(marks_of_file) == 1:
-            (mark,) = marks_of_file
-        # Semicolons come with decimal commas, and commas with points. Other separators come with either.
-        elif sep == ";" or (sep != "," and "," in doubtful):
-            raise ValueError(f"{column.place(doubtful)} has two readings. Give --decimal . or --decimal ,")
-    numbers = column.spread(np.array([parse_number(value, mark) for value in column.values]), column.is_value)
-    is_whole = len(numbers) and (numbers.abs() < 2**53).all() and (numbers % 1 == 0).all()
-    if all(map(str.isdecimal, column.values)) and numbers.max() >= 2**53:
-        # Long identifiers, which a float would round into one another.
-        return column.spread(np.array(column.values, object), column.is_value)
-    return numbers.astype(np.int64 if is_whole else np.float64)
+def _number(value: Any) -> float:
+    text = _text(value).lower()
+    if text in ("false", "true"):
+        return float(text == "true")
+    try:
+        return math.nan if "_" in text else float(text)  # Python alone reads the code "1_2" as 12.
+    except ValueError:
+        return math.nan
 
 
-def _dates(column: Column, possible: set[str], orders_of_file: set[str]) -> pd.Series:
-    if not possible:
-        first = next(value for value in column.values if len(possible_orders([value])) < 2)
-        raise ValueError(f"{column.place(first)} does not fit the other dates' order of day and month. Mend them.")
-    orders = sorted(possible & orders_of_file or possible)
-    dates = parse_dates(column.values, orders[0])
-    if dates.hasnans:
-        raise ValueError(f"{column.place(column.values[dates.isna().argmax()])} is no date. Mend it, or blank it.")
-    if len(orders) == 2 and (differs := dates != parse_dates(column.values, orders[1])).any():
-        doubtful = column.values[differs.argmax()]
-        raise ValueError(f"{column.place(doubtful)} has two readings. Give --date-order dmy or --date-order mdy.")
-    return column.spread(dates, column.is_value)
+def _short_number(value: Any) -> float:
+    """A fraction to float32's precision, so that it matches itself in another float dtype."""
+    number = _number(value)
+    return math.nan if number.is_integer() else float(f"{number:.6g}")
 
 
-def _words(path: Path, column: Column) -> pd.Series:
-    if not column.is_text and all(value.lower() in TRUTH for value in column.values):
-        flags = column.spread([TRUTH[value.lower()] for value in column.values], column.is_value)
-        return flags.astype("boolean" if flags.hasnans else bool)
-    if not column.is_text:
-        _warn_of_strays(path, column)
-    # Yes, yes and YES are one answer, under its commonest spelling. Single letters often are codes, and stay apart.
-    counts = np.bincount(column.codes)
-    spellings: dict[str, str] = {}
-    for position in np.argsort(-counts, kind="stable"):
-        spellings.setdefault(spelling_key(column.distinct[position]), column.distinct[position])
-    words = [word for word, kept in zip(column.distinct, column.is_word, strict=True) if kept]
-    merged = [spellings[spelling_key(word)] for word in words]
-    if len(set(merged)) == 1:  # Case is then all that the column says, as in the genotypes AA, Aa and aa.
-        merged = words
-    if changed := next(((old, new) for old, new in zip(words, merged, strict=True) if old != new), None):
-        logger.info("%s, %s is read as %r, and so are like spellings.", path, column.place(changed[0]), changed[1])
-    return column.spread(np.array(merged, object), column.is_word)
+def _time(value: Any) -> float:
+    """Seconds since 1970; a time without a zone is taken as UTC."""
+    if isinstance(value, pd.Period):
+        value = value.start_time
+    if not ISO_DATE.match(text := _text(value)):  # Any other spelling would be a guess between day and month.
+        return math.nan
+    try:
+        return pd.Timestamp(text).timestamp()
+    except ValueError:
+        return math.nan
 
 
-def spelling_key(word: str) -> str:
-    return " ".join(word.casefold().split()) if len(word) > 1 else word
+def _duration(value: Any) -> float:
+    """Seconds; a time of day is the duration since midnight."""
+    if not isinstance(value, str | dt.timedelta | np.timedelta64 | dt.time):
+        return math.nan
+    try:
+        return pd.Timedelta(str(value) if isinstance(value, str | dt.time) else value).total_seconds()
+    except ValueError:
+        return math.nan
 
 
-def _warn_of_strays(path: Path, column: Column) -> None:
-    sample = column.values[:1000]
-    if all(map(is_number, column.values)):
-        first = next(value for value in column.values if len(possible_marks([value])) == 1)
-        raise ValueError(f"{column.place(first)} does not have the decimal mark of the other numbers. Mend them.")
-    for kind, fits in (("number", is_number), ("date", is_date)):
-        if sum(map(fits, sample)) >= 0.9 * len(sample):
-            stray = next(value for value in column.values if not fits(value))
-            logger.warning("%s, %s is no %s, so the whole column is read as text.", path, column.place(stray), kind)
+READERS: dict[str, Callable[[Any], float]] = {"number": _number, "time": _time, "duration": _duration}
+# A level is found by its text first, which keeps "01" and "1" apart; then by what it means, since a CSV reader turns
+# "01" into 1, and one date has many spellings.
+LEVEL_KEYS: tuple[Callable[[Any], Any], ...] = (_text, _number, _time, _short_number)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from gistbench.tables.cells import read_sheet_cells, read_text_cells
-from gistbench.tables.columns import spelling_key, type_columns
 from gistbench.tables.parquet import read_parquet
+from gistbench.tables.spellings import spelling_key, type_columns
 
 UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".gz", ".zip", ".json", ".feather", ".pkl")
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gistbench.estimator.columns import infer_column
+from gistbench.tables.columns import infer_column
 
 pytestmark = pytest.mark.filterwarnings("error")
 

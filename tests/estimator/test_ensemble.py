@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
-from gistbench.estimator import inference, inputs
+from gistbench.estimator import inference
 from gistbench.estimator.ensemble import group_classes
 from gistbench.estimator.members import class_quotas, draw_contexts, plan_members
 from gistbench.models.architectures import ARCHITECTURES
 from gistbench.models.checkpoint import load_checkpoint
+from gistbench.tables import containers
 
 
 class KernelVote(torch.nn.Module):
@@ -150,13 +151,13 @@ def test_a_row_does_not_depend_on_other_queries_or_on_chunks(tiny, random_checkp
     classifier = tiny(model=random_checkpoint(arch)).fit(X[:40], y[:40])
     queries = np.vstack([X[40:], [1e300, np.nan, -np.inf, 0]])
     alone = np.vstack([classifier.predict_proba(row[None]) for row in queries])
-    monkeypatch.setattr(inputs, "BLOCK_ROWS", 8)
+    monkeypatch.setattr(containers, "BLOCK_ROWS", 8)
     monkeypatch.setattr(inference, "CHUNK_ROWS", 3)
     assert_allclose(classifier.predict_proba(queries), alone, atol=1e-5)
 
 
 def test_memory_is_flat_in_the_number_of_queries(tiny, monkeypatch):
-    monkeypatch.setattr(inputs, "BLOCK_ROWS", 4000)
+    monkeypatch.setattr(containers, "BLOCK_ROWS", 4000)
     X = np.random.default_rng(0).normal(size=(40_000, 20))
     classifier, rows_seen = tiny(n_estimators=1).fit(X[:20], np.arange(20) % 2), []
     classifier._engine.network.register_forward_pre_hook(lambda _, args: rows_seen.append(args[0].shape[1]))

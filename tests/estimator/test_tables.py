@@ -10,8 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from gistbench.estimator import ensemble, inputs
+from gistbench.estimator import ensemble
 from gistbench.models.architectures import ARCHITECTURES
+from gistbench.tables import containers
 
 
 def to_polars(frame):
@@ -66,7 +67,7 @@ MATRIX_CONTAINERS = {
 @pytest.mark.parametrize("container", FRAME_CONTAINERS)
 def test_a_mixed_table_gives_the_same_in_any_container(tiny, frame, y, container, monkeypatch):
     expected = tiny(max_context=20).fit(frame, y).predict_proba(frame)
-    monkeypatch.setattr(inputs, "BLOCK_ROWS", 25)
+    monkeypatch.setattr(containers, "BLOCK_ROWS", 25)
     X = FRAME_CONTAINERS[container](frame)
     assert_allclose(tiny(max_context=20).fit(X, y).predict_proba(X), expected, atol=1e-5)
 

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
 from gistbench import GistClassifier, load_results, make_model
-from gistbench.harness.data.cleaning import ColumnCleaner
 from gistbench.harness.data.scoring import ScoringRule
 from gistbench.harness.data.suites.starter import read_packaged
 from gistbench.harness.methods import pretrained
@@ -18,6 +17,7 @@ from gistbench.harness.methods.baselines.catalogue import TUNED
 from gistbench.harness.methods.baselines.lightgbm import LightGBM
 from gistbench.harness.methods.method import Options
 from gistbench.harness.methods.names import resolve_method, resolve_methods
+from gistbench.tables.cleaning import ColumnCleaner
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from gistbench import load_results, tabarena_model
-from gistbench.harness.data.cleaning import ColumnCleaner
 from gistbench.harness.data.sources import Source
 from gistbench.harness.data.suites.starter import read_packaged
 from gistbench.harness.data.suites.tabarena import TABARENA
+from gistbench.tables.cleaning import ColumnCleaner
 
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "official_pipeline.py"
 

@@ -8,11 +8,11 @@ from typing import Self
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from gistbench.harness.data.cleaning import ColumnCleaner
 from gistbench.harness.methods.baselines.baseline import BASELINE_VERSION, Baseline
 from gistbench.harness.methods.baselines.catalogue import BASELINES, TUNED
 from gistbench.harness.methods.baselines.tuning import SECONDS, TRIALS, Tuned
 from gistbench.harness.methods.method import SEED, Method, Options, installed_versions
+from gistbench.tables.cleaning import ColumnCleaner
 
 
 @dataclass(frozen=True, kw_only=True)

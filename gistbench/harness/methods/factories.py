@@ -19,10 +19,10 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from gistbench.harness.data.cleaning import ColumnCleaner
 from gistbench.harness.data.dataset import standard_table
 from gistbench.harness.methods.hardware import resolve_device
 from gistbench.harness.methods.method import SEED, Method, Options, installed_versions
+from gistbench.tables.cleaning import ColumnCleaner
 
 # Part of the key of every factory's result: raise it when what a classifier is given changes.
 CONTRACT_VERSION = 1

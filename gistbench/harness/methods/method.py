@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from sklearn.pipeline import Pipeline
 
-from gistbench.harness.data.cleaning import CLEANING_VERSION
 from gistbench.harness.data.digests import digest_of
+from gistbench.tables.cleaning import CLEANING_VERSION
 
 SEED = 0
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 from sklearn.pipeline import Pipeline
 
 from gistbench.estimator import PREDICTION_VERSION
-from gistbench.harness.data.cleaning import ColumnCleaner
 from gistbench.harness.methods.method import SEED, Method, Options
 from gistbench.models.card import count_parameters, locate_checkpoint, read_card
+from gistbench.tables.cleaning import ColumnCleaner
 
 # Parameters of `GistClassifier` that say where it finds its weights and does its work, and not what it predicts.
 NOT_IN_KEY = ("model", "device", "verbose")

@@ -11,8 +11,8 @@ from gistbench._spreadsheets import as_written
 from gistbench.harness.data.suites.catalogue import SUITES
 from gistbench.harness.results.columns import COLUMNS, REQUIRED
 from gistbench.tables.cells import SEPARATORS, cells_of_text
-from gistbench.tables.columns import GAPS, TRUTH
 from gistbench.tables.parquet import read_parquet
+from gistbench.tables.spellings import GAPS, TRUTH
 
 logger = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 """The column handling that TabArena puts in front of every model, so that all methods start from the same table."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from numbers import Number
@@ -10,7 +11,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gistbench.harness.data.digests import array_checksum
+from gistbench._errors import UserError
 
 # Part of every result's key: raise it when the output changes for any table.
 CLEANING_VERSION = 1
@@ -26,7 +27,7 @@ class _Number:
         try:
             values = pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan)
         except (ValueError, TypeError) as error:
-            raise ValueError(f"Column {self.source!r} held numbers in training, but now does not: {error}") from error
+            raise UserError(f"Column {self.source!r} held numbers in training, but now does not: {error}") from error
         return np.where(np.isfinite(values), values, np.nan)
 
 
@@ -63,7 +64,7 @@ class _DatePart:
         values = column.astype(str) if pd.api.types.is_numeric_dtype(column) else column
         dates = pd.to_datetime(values, format="ISO8601", errors="coerce", utc=True)
         if column.notna().any() and dates.isna().all():
-            raise ValueError(f"Column {self.source!r} held dates in training, but now does not.")
+            raise UserError(f"Column {self.source!r} held dates in training, but now does not.")
         if self.part == "seconds":
             return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(np.float64)
         return getattr(dates.dt, self.part).to_numpy(np.float64)
@@ -90,9 +91,10 @@ class ColumnCleaner(TransformerMixin, BaseEstimator):
             if len(seen) > 1:
                 # Two categorical columns are duplicates even when their levels have other names.
                 is_category = isinstance(feature, _Category)
-                distinct.setdefault((is_category, array_checksum(pattern if is_category else values, "<f8")), feature)
+                content = np.ascontiguousarray(pattern if is_category else values, np.float64)
+                distinct.setdefault((is_category, hashlib.sha256(content).digest()), feature)
         if not distinct:
-            raise ValueError("No column can help to predict: each is constant, or has a new label in every row.")
+            raise UserError("No column can help to predict: each is constant, or has a new label in every row.")
         self.features_ = list(distinct.values())
         self.n_features_in_ = table.shape[1]
         return self
@@ -101,14 +103,14 @@ class ColumnCleaner(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         table = _as_table(X)
         if missing := [feature.source for feature in self.features_ if feature.source not in table]:
-            raise ValueError(f"Column {missing[0]!r} was there in training and is missing now.")
+            raise UserError(f"Column {missing[0]!r} was there in training and is missing now.")
         return pd.DataFrame({f"x{n}": each.encode(table[each.source]) for n, each in enumerate(self.features_)})
 
 
 def _as_table(X: Any) -> pd.DataFrame:
     table = pd.DataFrame(X).infer_objects()
     if table.columns.has_duplicates:
-        raise ValueError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}. Rename one.")
+        raise UserError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}. Rename one.")
     return table
 
 

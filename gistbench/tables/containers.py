@@ -1,4 +1,4 @@
-"""One way to read any container of features, and any container of labels."""
+"""One way to read any container of features."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils.validation import check_array, column_or_1d
+from sklearn.utils.validation import check_array
+
+from gistbench._errors import UserError
 
 # Tables are converted in blocks, so that memory follows these limits and not the table's length.
 BLOCK_ROWS = 2**14
 BLOCK_CELLS = 2**23
 
 
-class Table:
+class Rows:
     """A frame, array, list or sparse matrix, whose rows become a pandas frame only when they are asked for."""
 
     def __init__(self, X: Any) -> None:
@@ -30,7 +32,7 @@ class Table:
         self.n_rows: int = X.shape[0]
         self.n_columns: int = X.shape[1] if self.names is None else len(self.names)
         if not (self.n_rows and self.n_columns):
-            raise ValueError(f"X has {self.n_rows} rows and {self.n_columns} columns; it needs at least one of each.")
+            raise UserError(f"X has {self.n_rows} rows and {self.n_columns} columns; it needs at least one of each.")
         self.block_rows = int(np.clip(BLOCK_CELLS // self.n_columns, 1, BLOCK_ROWS))
 
     def header(self) -> pd.DataFrame | np.ndarray:
@@ -61,34 +63,3 @@ def _as_matrix(X: Any) -> Any:
     elif sparse.issparse(X):
         X = X.tocsr()
     return check_array(X, dtype=None, accept_sparse=True, ensure_all_finite=False, input_name="X")
-
-
-def encode_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's index among them."""
-    if y is None:
-        raise ValueError("GistClassifier requires y to be passed, but the target y is None.")
-    labels = np.array(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y)
-    labels = column_or_1d(labels, warn=True)
-    if len(labels) != n_rows:
-        raise ValueError(f"X has {n_rows} rows but y has {len(labels)} labels; give one label for each row.")
-    if n_missing := pd.isna(labels).sum():
-        raise ValueError(f"y has {n_missing} missing labels (NaN, None or NA). Drop those rows or fill them in.")
-    if labels.dtype == object:
-        held = pd.api.types.infer_dtype(labels)
-        if held in ("boolean", "integer", "floating", "mixed-integer-float"):
-            labels = np.array(labels.tolist())
-        elif held == "decimal":
-            _refuse_fractions(labels.astype(float))
-        elif held.startswith("mixed"):
-            raise ValueError("Unknown label type: y mixes strings with other values. Convert them all to one type.")
-    if labels.dtype.kind == "f":
-        _refuse_fractions(labels)
-    return np.unique(labels, return_inverse=True)
-
-
-def _refuse_fractions(labels: np.ndarray) -> None:
-    if not (np.isfinite(labels).all() and (labels == labels.round()).all()):
-        raise ValueError(
-            "Unknown label type: continuous. y holds fractions or infinities, and GistClassifier only classifies; "
-            "bin the target, or pass its classes as strings."
-        )
