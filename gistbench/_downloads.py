@@ -1,36 +1,60 @@
-"""Fetch a file from Hugging Face, and say in a few words why a download failed."""
+"""The one downloader. A file appears whole and checked, or not at all, and every failure is a `ConnectionError`."""
 
 import os
 import re
 import tempfile
 import textwrap
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from gistbench.harness.data.digests import file_checksum
+from gistbench._files import file_checksum
+
+SILENCE_LIMIT_S = 30.0
 
 
-def download_from_hub(repository: str, revision: str, file: str, target: Path, sha256: str | None = None) -> None:
-    """`target` appears whole or not at all."""
+def download(url: str, target: Path, sha256: str | None = None) -> None:
+    """For small files, since it holds them in memory and does not resume."""
+    with _arriving(url, target, sha256) as partial:
+        # Content delivery networks often refuse urllib's own name.
+        request = urllib.request.Request(url, headers={"User-Agent": "gistbench"})
+        with urllib.request.urlopen(request, timeout=SILENCE_LIMIT_S) as response:
+            partial.write_bytes(response.read())
+
+
+def download_from_hub(
+    repository: str, revision: str, file: str, target: Path, sha256: str | None = None, kind: str = "dataset"
+) -> None:
+    """`kind` is the repository's type on the Hugging Face Hub: "dataset" or "model"."""
     from huggingface_hub import hf_hub_download
 
+    with _arriving(f"{file} of {repository}", target, sha256) as partial:
+        path = hf_hub_download(
+            repository,
+            file,
+            repo_type=kind,
+            revision=revision,
+            local_dir=partial.parent,
+            endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or "https://huggingface.co",
+            # Otherwise the client tries an unreachable host for minutes. A broken transfer is retried either way.
+            force_download=True,
+        )
+        Path(path).replace(partial)
+
+
+@contextmanager
+def _arriving(what: str, target: Path, sha256: str | None) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as folder:
+        partial = Path(folder, ".partial")
         try:
-            path = hf_hub_download(
-                repository,
-                file,
-                repo_type="dataset",
-                revision=revision,
-                local_dir=folder,
-                endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or "https://huggingface.co",
-                # Otherwise the client tries an unreachable host for minutes. A broken transfer is retried either way.
-                force_download=True,
-            )
-            if sha256 and sha256 != file_checksum(Path(path)):
-                raise ValueError("it does not have the published checksum")
-        except Exception as error:  # It lets through the errors of its HTTP library, which differs between versions.
-            raise ConnectionError(f"Could not download {file} of {repository} ({root_cause(error)}).") from error
-        Path(path).replace(target)
+            yield partial
+        except Exception as error:  # The Hub's client lets through the errors of an HTTP library that varies.
+            raise ConnectionError(f"Could not download {what} ({root_cause(error)}).") from error
+        if sha256 and sha256 != file_checksum(partial):
+            raise ConnectionError(f"Could not download {what} (it does not have the published checksum).")
+        partial.replace(target)
 
 
 def root_cause(error: BaseException) -> str:

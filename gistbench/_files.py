@@ -1,5 +1,6 @@
 """Where downloads and indexes are kept, and how any file of ours is written."""
 
+import hashlib
 import os
 import secrets
 from pathlib import Path
@@ -29,6 +30,11 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise OSError(f"Could not write {path}: {error.strerror}.") from error
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_format(found: int, newest: int, holder: object, kind: str = "") -> None:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from gistbench._files import cache_folder, write_atomically
+from gistbench._files import cache_folder, file_checksum, write_atomically
 from gistbench.harness.data.dataset import Dataset, standard_table
-from gistbench.harness.data.digests import file_checksum
 from gistbench.harness.data.non_iid import NonIidHandling
 from gistbench.harness.data.records import DamagedFileError, read_record, write_record
 from gistbench.harness.data.splits import Split
