@@ -11,7 +11,7 @@ from statistics import geometric_mean
 from tuning_tables import error, long_splits, rare_class_splits, starter_splits
 
 from gistbench import GistClassifier
-from gistbench.models.card import DEFAULT_MODEL
+from gistbench.models.catalogue import DEFAULT_MODEL
 
 SETTINGS = [
     {"preprocessing": "reference", "max_context": 1024},

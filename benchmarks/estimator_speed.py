@@ -25,7 +25,8 @@ from tabicl._model.tabicl import TabICL
 
 from gistbench import GistClassifier
 from gistbench.models.architectures import build_network
-from gistbench.models.card import ModelCard, locate_checkpoint
+from gistbench.models.card import ModelCard
+from gistbench.models.catalogue import locate_checkpoint
 from gistbench.models.checkpoint import load_checkpoint, save_checkpoint
 from gistbench.models.conversion.tabicl import SIZE_NAMES
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gistbench.models.card import ModelCard, locate_checkpoint, read_card
+from gistbench.models.card import ModelCard, read_card
+from gistbench.models.catalogue import locate_checkpoint
 from training.arms import Arm
 from training.recipe import Recipe
 

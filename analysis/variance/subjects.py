@@ -9,7 +9,8 @@ from pathlib import Path
 
 from analysis.variance.measurement import Subject
 from analysis.variance.selection import LAST, Selection
-from gistbench.models.card import ModelCard, locate_checkpoint, read_card
+from gistbench.models.card import ModelCard, read_card
+from gistbench.models.catalogue import locate_checkpoint
 from gistbench.models.checkpoint import load_checkpoint
 from gistbench.models.network import Network
 from training.run_folder import MANIFEST, RunFolder

@@ -32,7 +32,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _list(args: argparse.Namespace) -> None:
-    from gistbench.models.card import DEFAULT_MODEL, count_parameters, locate_checkpoint, read_card, shipped_models
+    from gistbench.models.card import count_parameters, read_card
+    from gistbench.models.catalogue import DEFAULT_MODEL, locate_checkpoint, shipped_models
     from gistbench.models.released import RELEASES, cached_path
 
     rows = [("name", "arch", "arm", "parameters", "weights")]
@@ -52,7 +53,8 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _show(args: argparse.Namespace) -> None:
-    from gistbench.models.card import count_parameters, locate_checkpoint, read_card
+    from gistbench.models.card import count_parameters, read_card
+    from gistbench.models.catalogue import locate_checkpoint
 
     path = locate_checkpoint(args.model)
     card = asdict(read_card(path))

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     from gistbench._files import write_atomically
     from gistbench.harness.methods.names import resolve_method
     from gistbench.harness.running.prediction import predict_file, to_csv
-    from gistbench.models.card import DEFAULT_MODEL
+    from gistbench.models.catalogue import DEFAULT_MODEL
 
     if args.output and args.output.resolve() in (args.train.resolve(), args.new.resolve()):
         raise ValueError(f"--output {args.output} would replace an input file. Choose another name.")

@@ -17,7 +17,7 @@ from gistbench.estimator.ensemble import Ensemble
 from gistbench.estimator.inference import Engine
 from gistbench.estimator.labels import encode_labels
 from gistbench.estimator.state import from_state, to_state
-from gistbench.models.card import DEFAULT_MODEL, locate_checkpoint
+from gistbench.models.catalogue import DEFAULT_MODEL, locate_checkpoint
 from gistbench.models.checkpoint import load_checkpoint
 from gistbench.models.device import choose_device
 from gistbench.tables.containers import Rows

@@ -1,5 +1,6 @@
-"""What a checkpoint says about itself, and where the shipped ones are. Reading either needs no torch."""
+"""What a checkpoint says about itself. Reading it needs no torch."""
 
+import hashlib
 import json
 import math
 import zipfile
@@ -9,12 +10,11 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from gistbench.models.released import RELEASES, released_checkpoint
+from gistbench._errors import UserError
+from gistbench._files import check_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "gistbench"
-WEIGHTS_FOLDER = Path(__file__).parent / "weights"
-DEFAULT_MODEL = "gist-tabicl"
 # Stored beside the parameters, but never trained.
 FIXED_TENSORS = {"group_positions"}
 
@@ -34,50 +34,43 @@ class ModelCard:
     step: int | None = None
     # For people: the recipe in full, tables seen, hardware, time and versions.
     training: dict[str, Any] = field(default_factory=dict)
+    # Of a user's own network: its `file.py:Class`, for messages alone, and the digest of the code that trained it.
+    code: str | None = None
+    code_digest: str | None = None
 
-    def to_metadata(self) -> dict[str, str]:
-        return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}
+    def to_metadata(self, weights_checksum: str) -> dict[str, str]:
+        # One key, since safetensors writes several in an order that changes from one process to the next.
+        stored = json.loads(json.dumps({"format_version": FORMAT_VERSION, **asdict(self), "weights": weights_checksum}))
+        return {METADATA_KEY: json.dumps(stored | {"checksum": _checksum(stored)})}
+
+
+def _checksum(stored: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(stored).encode()).hexdigest()
 
 
 def read_card(path: Path) -> ModelCard:
+    return read_header(path)[0]
+
+
+def read_header(path: Path) -> tuple[ModelCard, str | None]:
+    """The card and the checksum of the weights, which format 1 lacks."""
     try:
         with safe_open(path, framework="numpy") as file:
             stored = json.loads((file.metadata() or {})[METADATA_KEY])
-        if (version := stored.pop("format_version")) > FORMAT_VERSION:
-            raise ValueError(f"{path} has checkpoint format {version}, newer than this gistbench reads. Upgrade it.")
-        return ModelCard(**stored)
+        check_format(stored["format_version"], FORMAT_VERSION, path, "checkpoint")
+        if stored["format_version"] > 1 and stored.pop("checksum", None) != _checksum(stored):
+            raise UserError(f"{path} is damaged: its card is not the one that was saved. Copy or fetch it again.")
+        weights_checksum = stored.pop("weights") if stored.pop("format_version") > 1 else None
+        return ModelCard(**stored), weights_checksum
     except SafetensorError as error:
         if zipfile.is_zipfile(path):
-            raise ValueError(
+            raise UserError(
                 f"{path} is not a safetensors checkpoint. If TabICL, TabSwift or TabPFN wrote it, convert it first: "
                 f"gistbench models import {path}"
             ) from error
-        raise ValueError(f"{path} is cut short or is not a safetensors checkpoint ({error}).") from error
+        raise UserError(f"{path} is cut short or is not a safetensors checkpoint ({error}).") from error
     except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
-        raise ValueError(f"{path} is a safetensors file, but not a gistbench checkpoint.") from error
-
-
-def shipped_models() -> list[str]:
-    return sorted(path.stem for path in WEIGHTS_FOLDER.glob("*.safetensors"))
-
-
-def model_names() -> list[str]:
-    """Every name that `locate_checkpoint` takes."""
-    return [*shipped_models(), *RELEASES]
-
-
-def locate_checkpoint(model: str | Path) -> Path:
-    """The file of a model's name, or of a checkpoint's path. Only a released model's name can start a download."""
-    if model in shipped_models():
-        return WEIGHTS_FOLDER / f"{model}.safetensors"
-    if isinstance(model, str) and model in RELEASES:
-        return released_checkpoint(model)
-    path = Path(model).expanduser()
-    if not path.is_file():
-        raise ValueError(
-            f"Unknown model {str(model)!r}. Give a checkpoint's path or one of: {', '.join(model_names())}."
-        )
-    return path
+        raise UserError(f"{path} is a safetensors file, but is damaged or not a gistbench checkpoint.") from error
 
 
 def count_parameters(path: Path) -> int:

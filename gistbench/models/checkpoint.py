@@ -1,35 +1,103 @@
-"""Checkpoints: safetensors files with a model card in their metadata."""
+"""Checkpoints: safetensors files with a model card and a checksum in their metadata."""
 
-from collections.abc import Mapping
+import hashlib
+import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from gistbench._errors import UserError
 from gistbench._files import write_atomically
-from gistbench.models.architectures import build_network
-from gistbench.models.card import ModelCard, read_card
+from gistbench.models.architectures import (
+    ARCHITECTURES,
+    Architecture,
+    ArchitectureLike,
+    build_network,
+    find_architecture,
+)
+from gistbench.models.card import ModelCard, read_header
 from gistbench.models.network import Network
+
+logger = logging.getLogger(__name__)
+
+
+def tensors_checksum(tensors: Mapping[str, Tensor]) -> str:
+    """Of their names, types, shapes and bytes."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def save_checkpoint(path: Path, network: Network, card: ModelCard, dtype: torch.dtype = torch.float32) -> None:
-    weights = {name: tensor.to("cpu", dtype).contiguous() for name, tensor in network.state_dict().items()}
-    write_atomically(path, save(weights, metadata=card.to_metadata()))
+    # Copies, since safetensors refuses tied weights.
+    weights = {
+        name: tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype, copy=True).contiguous()
+        for name, tensor in network.state_dict().items()
+    }
+    write_atomically(path, save(weights, metadata=card.to_metadata(tensors_checksum(weights))))
 
 
-def restore_network(card: ModelCard, weights: Mapping[str, Tensor]) -> Network:
+def read_weights(path: Path) -> tuple[dict[str, Tensor], ModelCard]:
+    card, checksum = read_header(path)
+    weights = load_file(path)
+    if checksum is None:  # In format 1, damage shows only where it makes a weight NaN.
+        is_whole = not any(tensor.isnan().any() for tensor in weights.values())
+    else:
+        is_whole = checksum == tensors_checksum(weights)
+    if not is_whole:
+        raise UserError(f"{path} is damaged: its weights are not those that were saved. Copy or fetch it again.")
+    return weights, card
+
+
+def architecture_of(path: Path, card: ModelCard, named: Sequence[ArchitectureLike] = ()) -> Architecture:
+    """A checkpoint never imports code: that of a user's network must be among those that they `named`."""
+    if card.code is None:
+        if card.arch not in ARCHITECTURES:
+            raise UserError(f"{path} is damaged, or from a later release. Unknown architecture {card.arch!r}.")
+        return Architecture(card.arch)
+    own = [architecture for architecture in map(find_architecture, named) if architecture.origin]
+    candidates = (
+        [each for each in own if each.digest == card.code_digest]
+        or [each for each in own if each.origin == card.code]
+        or [each for each in own if each.name == card.arch]
+        or own
+    )
+    if not candidates or (len(candidates) > 1 and candidates[0].digest != card.code_digest):
+        raise UserError(
+            f"{path} holds the weights of a network of your own, and a checkpoint never imports code by itself.\n"
+            f'Name the class: --arch {card.code} on the command line, or arch="{card.code}" in Python.'
+        )
+    return candidates[0]
+
+
+def restore_network(card: ModelCard, weights: Mapping[str, Tensor], arch: Architecture | None = None) -> Network:
     """A float32 network on the CPU, in evaluation mode."""
-    network = build_network(card.arch, card.sizes)
+    network = build_network(arch or card.arch, card.sizes)
     network.load_state_dict(weights)
     return network.eval()
 
 
-def load_checkpoint(path: Path) -> tuple[Network, ModelCard]:
-    card = read_card(path)
+def load_checkpoint(path: Path, *named: ArchitectureLike) -> tuple[Network, ModelCard]:
+    """`named` are the user's own networks. A checkpoint of one of ours needs none, and ignores them."""
+    weights, card = read_weights(path)
+    architecture = architecture_of(path, card, named)
     try:
-        return restore_network(card, load_file(path)), card
+        network = restore_network(card, weights, architecture)
     except (RuntimeError, TypeError) as error:
-        raise ValueError(f"{path} is damaged: its weights do not fit the {card.arch} that it describes.") from error
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged, or from a later release. {error}") from error
+        if card.code:
+            raise UserError(
+                f"The weights in {path} do not fit {architecture.origin}. Name the code that trained them, {card.code}."
+            ) from error
+        raise UserError(f"{path} is damaged: its weights do not fit the {card.arch} that it describes.") from error
+    except UserError as error:
+        if card.code:
+            raise
+        raise UserError(f"{path} is damaged, or from a later release. {error}") from error
+    if architecture.digest not in (None, card.code_digest):
+        logger.warning("%s is not the code that %s was trained with, or has been edited.", architecture.origin, path)
+    return network, card

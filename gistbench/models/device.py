@@ -2,6 +2,8 @@
 
 import torch
 
+from gistbench._errors import UserError
+
 
 def choose_device(device: str | torch.device) -> torch.device:
     if device == "auto":
@@ -9,7 +11,7 @@ def choose_device(device: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise ValueError(f"device={device!r} is not available here. Use 'auto' or 'cpu'.") from error
+        raise UserError(f"device={device!r} is not available here. Use 'auto' or 'cpu'.") from error
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

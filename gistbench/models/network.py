@@ -1,10 +1,14 @@
 """What the trainer, the estimator and the variance study need from an architecture."""
 
 import re
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor, nn
+
+from gistbench._errors import UserError
 
 MAX_CLASSES = 10
 
@@ -29,12 +33,19 @@ class Network(nn.Module):
 
     config_type: ClassVar[type]
     max_features: ClassVar[int | None] = None
+    # Whether gaps reach the network as NaN. Otherwise they are filled first.
+    reads_gaps: ClassVar[bool] = False
     # The paper's D.5 components, each a regular expression for the start of its parameters' paths.
     components: ClassVar[dict[str, str]]
     # The sizes that the "cpu" and "gpu" presets train.
-    compact_sizes: ClassVar[dict[str, dict[str, Any]]]
+    compact_sizes: ClassVar[dict[str, dict[str, Any]]] = {}
     # The time to train on a table at those sizes, over TabSwift's. The presets divide their steps by it.
     relative_cost: ClassVar[float] = 1.0
+    # The path of the layer that turns a query's embedding into its logits. By default, the last with 10 outputs.
+    head_path: ClassVar[str | None] = None
+    takes_cache = True
+    # Whether the cache holds tuples of tensors whose first dimension runs over the tables, so that caches can join.
+    stacks_caches: ClassVar[bool] = True
 
     def __init__(self, config: Any) -> None:
         super().__init__()
@@ -46,6 +57,24 @@ class Network(nn.Module):
         An empty `cache` is filled from the context. Once it is filled, pass query rows alone, with N = 0.
         """
         raise NotImplementedError
+
+    def embed(self, X: Tensor, y_context: Tensor) -> Tensor:
+        """(B, Q, E): what the head reads of each query."""
+        linears = [each for each in self.modules() if isinstance(each, nn.Linear) and each.out_features == MAX_CLASSES]
+        heads = [self.get_submodule(self.head_path)] if self.head_path else linears[-1:]
+        thread, seen = threading.get_ident(), []
+
+        def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            if threading.get_ident() == thread:  # Other threads may be running the same network.
+                seen.append(inputs[0])
+
+        with ExitStack() as hooks:
+            for head in heads:
+                hooks.enter_context(head.register_forward_pre_hook(note))
+            n_tables, n_queries, _ = self(X, y_context).shape
+        if not seen or len(seen[-1]) != n_tables or seen[-1].shape[1] not in (n_queries, X.shape[1]):
+            raise UserError("This network's head was not found. Give it a method embed(X, y_context).")
+        return seen[-1][:, -n_queries:].flatten(2)
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         """The weight matrices inside the blocks, which Muon updates; AdamW has all other parameters."""

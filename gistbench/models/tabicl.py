@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gistbench._errors import UserError
 from gistbench.models.layers import Attention, Block, Rotation, by_rows, mlp
 from gistbench.models.network import MAX_CLASSES, ContextCache, Network, remember
 
@@ -31,7 +32,7 @@ class TabICLConfig:
 
     def __post_init__(self) -> None:
         if min(astuple(self)) < 1 or self.width % (2 * self.n_heads) or self.width * self.n_cls % self.n_icl_heads:
-            raise ValueError(
+            raise UserError(
                 "TabICL needs positive sizes, a width that 2 * n_heads divides, and a width * n_cls that n_icl_heads "
                 f"divides; got {self}."
             )
@@ -163,6 +164,7 @@ class TabICL(Network):
         "gpu": {"width": 64, "n_column_blocks": 2, "n_inducing": 32, "n_icl_blocks": 6, "n_heads": 4, "n_icl_heads": 4},
     }
     relative_cost = 2.0
+    head_path = "icl_predictor.decoder"
 
     def __init__(self, config: TabICLConfig) -> None:
         super().__init__(config)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gistbench._errors import UserError
 from gistbench.models.layers import attend, mlp, zeroed
 from gistbench.models.network import MAX_CLASSES, ContextCache, Network, remember
 
@@ -33,7 +34,7 @@ class TabPFNConfig:
             or self.n_thinking_rows < 0
             or self.width % self.n_heads
         ):
-            raise ValueError(f"TabPFN needs positive sizes and a width of 4 or more that its heads divide; got {self}.")
+            raise UserError(f"TabPFN needs positive sizes and a width of 4 or more that its heads divide; got {self}.")
 
 
 class CellEncoder(nn.Module):
@@ -159,6 +160,7 @@ class TabPFN(Network):
         "gpu": {"width": 96, "n_blocks": 12, "n_heads": 3, "n_thinking_rows": 16},
     }
     relative_cost = 4.0
+    head_path = "output_projection"
     group_positions: Tensor
 
     def __init__(self, config: TabPFNConfig) -> None:

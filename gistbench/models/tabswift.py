@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gistbench._errors import UserError
 from gistbench.models.layers import Attention, Block, mlp
 from gistbench.models.network import MAX_CLASSES, ContextCache, Network
 
@@ -24,7 +25,7 @@ class TabSwiftConfig:
 
     def __post_init__(self) -> None:
         if min(self.width, self.n_blocks, self.n_heads) < 1 or self.n_registers < 0 or self.width % self.n_heads:
-            raise ValueError(f"TabSwift needs positive sizes and a width that its heads divide; got {self}.")
+            raise UserError(f"TabSwift needs positive sizes and a width that its heads divide; got {self}.")
 
 
 class RowTransformer(nn.Module):
@@ -76,6 +77,7 @@ class TabSwift(Network):
         "cpu": {"width": 128, "n_blocks": 6, "n_registers": 8, "regression_parts": False},
         "gpu": {"width": 192, "n_blocks": 12, "n_registers": 16, "regression_parts": False},
     }
+    head_path = "icl_predictor.decoder"
 
     def __init__(self, config: TabSwiftConfig) -> None:
         super().__init__(config)

@@ -14,7 +14,7 @@ from analysis.paired import paired_comparison
 from gistbench import load_results
 from gistbench.cli import report as command
 from gistbench.estimator import PREDICTION_VERSION
-from gistbench.models.card import locate_checkpoint, shipped_models
+from gistbench.models.catalogue import locate_checkpoint, shipped_models
 
 
 @pytest.fixture

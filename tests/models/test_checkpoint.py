@@ -8,7 +8,8 @@ import torch
 from safetensors.torch import save_file
 
 from gistbench._files import write_atomically
-from gistbench.models.card import DEFAULT_MODEL, ModelCard, read_card, shipped_models
+from gistbench.models.card import ModelCard, read_card
+from gistbench.models.catalogue import DEFAULT_MODEL, shipped_models
 from gistbench.models.checkpoint import load_checkpoint, save_checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -46,7 +47,7 @@ def with_metadata(text):
         (lambda path: torch.save({}, path), "gistbench models import"),
         (lambda path: save_file({"a": torch.ones(1)}, path), "not a gistbench checkpoint"),
         (with_metadata("3"), "not a gistbench checkpoint"),
-        (with_metadata('{"format_version": 2}'), "format 2, newer"),
+        (with_metadata('{"format_version": 3}'), "format 3, newer"),
         (with_metadata('{"format_version": 1, "arch": "tabnet", "sizes": {}}'), "Unknown architecture"),
         (with_metadata('{"format_version": 1, "arch": "tabswift", "sizes": {"n_blocks": 1}}'), "damaged"),
         (with_metadata('{"format_version": 1, "arch": "tabswift", "sizes": {"width": "wide"}}'), "damaged"),

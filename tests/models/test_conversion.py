@@ -14,7 +14,8 @@ import pytest
 import torch
 
 from gistbench.models import released
-from gistbench.models.card import locate_checkpoint, read_card
+from gistbench.models.card import read_card
+from gistbench.models.catalogue import locate_checkpoint
 from gistbench.models.checkpoint import load_checkpoint
 
 TABICL = {

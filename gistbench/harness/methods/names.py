@@ -14,7 +14,7 @@ from gistbench.harness.methods.conventional import conventional
 from gistbench.harness.methods.factories import factory
 from gistbench.harness.methods.method import Method, Options
 from gistbench.harness.methods.pretrained import pretrained
-from gistbench.models.card import model_names
+from gistbench.models.catalogue import model_names
 
 logger = logging.getLogger(__name__)
 

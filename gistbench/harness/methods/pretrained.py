@@ -9,7 +9,8 @@ from sklearn.pipeline import Pipeline
 
 from gistbench.estimator import PREDICTION_VERSION
 from gistbench.harness.methods.method import SEED, Method, Options
-from gistbench.models.card import count_parameters, locate_checkpoint, read_card
+from gistbench.models.card import count_parameters, read_card
+from gistbench.models.catalogue import locate_checkpoint
 from gistbench.tables.cleaning import ColumnCleaner
 
 # Parameters of `GistClassifier` that say where it finds its weights and does its work, and not what it predicts.

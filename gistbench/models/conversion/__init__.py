@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from gistbench._errors import UserError
 from gistbench.models.card import ModelCard
 from gistbench.models.checkpoint import restore_network
 from gistbench.models.conversion import tabicl, tabpfn, tabswift
@@ -22,7 +23,7 @@ def convert(path: Path) -> tuple[Network, ModelCard]:
     settings, weights = _read(path)
     matches = [arch for arch, module in TRANSLATORS.items() if any(name.startswith(module.MARKERS) for name in weights)]
     if len(matches) != 1:
-        raise ValueError(f"{path} is not {EXPECTED}: its weights belong to another network.")
+        raise UserError(f"{path} is not {EXPECTED}: its weights belong to another network.")
     (arch,) = matches
     with path.open("rb") as file:
         origin = {"imported_from": path.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
@@ -31,21 +32,21 @@ def convert(path: Path) -> tuple[Network, ModelCard]:
         card = ModelCard(arch, sizes, training=origin)
         return restore_network(card, weights), card
     except ValueError as error:
-        raise ValueError(f"{path} cannot be converted: {error}") from error
+        raise UserError(f"{path} cannot be converted: {error}") from error
     except (RuntimeError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is not {EXPECTED}: its weights do not fit the {arch} that it describes.") from error
+        raise UserError(f"{path} is not {EXPECTED}: its weights do not fit the {arch} that it describes.") from error
 
 
 def _read(path: Path) -> tuple[Settings, Weights]:
     if not path.is_file():
-        raise ValueError(f"There is no file {path}. Give the path of {EXPECTED}.")
+        raise UserError(f"There is no file {path}. Give the path of {EXPECTED}.")
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
             stored = torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # Arbitrary bytes make an unpickler raise almost anything.
-            raise ValueError(
+            raise UserError(
                 f"{path} is cut short, holds more than tensors and plain values, or is not {EXPECTED}."
             ) from error
     if not (isinstance(stored, dict) and all(isinstance(stored.get(part), dict) for part in ("config", "state_dict"))):
-        raise ValueError(f"{path} is not {EXPECTED}: it has no 'config' and 'state_dict'.")
+        raise UserError(f"{path} is not {EXPECTED}: it has no 'config' and 'state_dict'.")
     return stored["config"], {str(name): tensor for name, tensor in stored["state_dict"].items()}

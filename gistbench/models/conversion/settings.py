@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
+from gistbench._errors import UserError
+
 Settings = dict[str, Any]
 Weights = dict[str, Tensor]
 
@@ -12,4 +14,4 @@ def require(settings: Settings, **allowed: tuple) -> None:
     """Some settings change the function but no shape, so loading the weights would not notice them."""
     for name, values in allowed.items():
         if settings.get(name, values[0]) not in values:
-            raise ValueError(f"it has {name}={settings[name]!r}, and gistbench implements only {name}={values[0]!r}.")
+            raise UserError(f"it has {name}={settings[name]!r}, and gistbench implements only {name}={values[0]!r}.")

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from gistbench._errors import UserError
 from gistbench.models.conversion.settings import Settings, Weights, require
 from gistbench.models.network import MAX_CLASSES
 from gistbench.models.tabpfn import GROUP_SIZE, TabPFNConfig
@@ -58,4 +59,4 @@ def _group_positions() -> Tensor:
         path = Path(package.origin).parent / "architectures" / "shared" / "tabpfn_col_embedding.pt"
         if path.is_file():
             return torch.load(path, map_location="cpu", weights_only=True)
-    raise ValueError("TabPFN's weights need a table from its package. Install it once: pip install 'tabpfn>=9.2'")
+    raise UserError("TabPFN's weights need a table from its package. Install it once: pip install 'tabpfn>=9.2'")

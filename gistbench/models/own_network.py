@@ -1,0 +1,124 @@
+"""A user's own `torch.nn.Module` as a `Network`, and the check that it is an in-context classifier."""
+
+import inspect
+import re
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gistbench._errors import UserError
+from gistbench.models.network import MAX_CLASSES, ContextCache, Network
+
+OTHER = "Other"
+# Tables, context rows, queries and features. No two are equal, so that swapped dimensions show.
+TRIAL_SHAPES = ((2, 24, 7, 5), (1, 17, 4, 3))
+TOLERANCE = 1e-3
+
+
+class OwnNetwork(Network):
+    """Only `forward(X, y_context)` is required of the module. What else it defines replaces a default."""
+
+    stacks_caches = False
+
+    def __init__(self, module: nn.Module, sizes: dict[str, Any]) -> None:
+        super().__init__(sizes)
+        self.module: Any = module
+        self.takes_cache = "cache" in inspect.signature(module.forward).parameters
+        paths = [path for path, parameter in self.named_parameters() if parameter.requires_grad]
+        children = {name: rf"{re.escape(name)}\." for name, _ in module.named_children()}
+        self._patterns = getattr(module, "components", children) | {OTHER: ""}
+        used = {self.component_of(path) for path in paths}
+        # What our own networks state for their class, this one knows of its module alone.
+        vars(self).update(
+            components={name: rf"module\.(?:{pattern})" for name, pattern in self._patterns.items() if name in used},
+            max_features=getattr(module, "max_features", None),
+            reads_gaps=getattr(module, "reads_gaps", False),
+        )
+
+    def forward(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
+        return self.module(X, y_context, cache=cache) if self.takes_cache else self.module(X, y_context)
+
+    def embed(self, X: Tensor, y_context: Tensor) -> Tensor:
+        return self.module.embed(X, y_context) if self._defines("embed") else super().embed(X, y_context)
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """By default, the linear maps with more than 10 inputs and outputs: that leaves out encoders and the head."""
+        if self._defines("hidden_matrices"):
+            return list(self.module.hidden_matrices())
+        layers = [layer for layer in self.modules() if isinstance(layer, nn.Linear | nn.MultiheadAttention)]
+        weights = dict.fromkeys(weight for layer in layers for weight in layer.parameters(recurse=False))
+        return [each for each in weights if each.requires_grad and each.ndim == 2 and min(each.shape) > MAX_CLASSES]
+
+    def component_of(self, path: str) -> str:
+        return next(name for name, pattern in self._patterns.items() if re.match(pattern, path.removeprefix("module.")))
+
+    def _defines(self, method: str) -> bool:
+        # A layer that happens to be called `embed` is not such a method.
+        return inspect.ismethod(getattr(self.module, method, None))
+
+
+@torch.no_grad()
+def check_network(network: Network, name: str) -> None:
+    """This changes the weights and draws on torch's generator, so give it a network that is then thrown away."""
+    if not any(parameter.requires_grad for parameter in network.parameters()):
+        raise UserError(f"{name} has no parameters to train.")
+    for parameter in network.parameters():
+        if parameter.is_floating_point() and not parameter.any():  # A layer that starts at zero would hide a leak.
+            parameter.normal_(std=0.1)
+    for n_tables, n_context, n_queries, n_features in TRIAL_SHAPES:
+        X = torch.randn(n_tables, n_context + n_queries, min(n_features, network.max_features or n_features))
+        y_context = torch.stack([torch.randperm(n_context) % 3 for _ in range(n_tables)])
+        for training in (True, False):
+            _check_queries_are_apart(network.train(training), name, X, y_context)
+        if network.takes_cache:
+            _check_cache(network, name, X, y_context)
+
+
+def _check_queries_are_apart(network: Network, name: str, X: Tensor, y_context: Tensor) -> None:
+    n_context = y_context.shape[1]
+    logits = _logits(network, name, X, y_context)
+    for query in (0, logits.shape[1] - 1):  # Under a causal mask, only later queries would see the change.
+        changed = X.clone()
+        changed[0, n_context + query] += 10 * torch.randn(X.shape[2])
+        after = _logits(network, name, changed, y_context)
+        after[0, query] = logits[0, query]
+        if _differ(after, logits):
+            raise UserError(
+                f"In {name}, one query affects another's logits. Let each row attend to the context rows alone, "
+                "and take means, norms and other statistics from X[:, :y_context.shape[1]]."
+            )
+
+
+def _check_cache(network: Network, name: str, X: Tensor, y_context: Tensor) -> None:
+    cache: ContextCache = {}
+    logits = _logits(network, name, X, y_context, cache)
+    if cache and _differ(_logits(network, name, X[:, y_context.shape[1] :], y_context[:, :0], cache), logits):
+        raise UserError(
+            f"{name} gives other logits from its cache than from the context. With a filled cache, X holds the "
+            "queries alone. Correct that, or take `cache` out of forward's arguments."
+        )
+
+
+def _differ(found: Tensor, expected: Tensor) -> bool:
+    return bool((found - expected).abs().max() > TOLERANCE * expected.std() + 1e-6)
+
+
+def _logits(network: Network, name: str, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
+    given = f"X {tuple(X.shape)} and y_context {tuple(y_context.shape)}"
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # Dropout then drops the same units in each call.
+            logits = network(X.clone(), y_context.clone(), cache)
+    except Exception as error:
+        raise UserError(f"{name} failed on {given}: {type(error).__name__}: {error}") from error
+    expected = (len(X), X.shape[1] - y_context.shape[1], MAX_CLASSES)
+    found = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+    if found != expected:
+        raise UserError(
+            f"For {given}, {name} returned {found}. It must return the queries' logits, "
+            f"of shape {expected}: tables, rows after the context, {MAX_CLASSES} classes."
+        )
+    if not logits.isfinite().all():
+        raise UserError(f"For {given}, {name} returned logits that are not finite.")
+    return logits.clone()
