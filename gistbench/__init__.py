@@ -20,8 +20,8 @@ _HOMES = {
     "make_model": "gistbench.harness.methods",
     "read_table": "gistbench.tables.table",
     "tabarena_model": "gistbench.harness.methods.tabarena_adapter",
-    "leaderboard": "analysis.leaderboard",
-    "paired_comparison": "analysis.paired",
+    "leaderboard": "analysis.stats.leaderboard",
+    "paired_comparison": "analysis.stats.paired",
 }
 __all__ = list(_HOMES)
 

@@ -9,9 +9,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis.plots import COLOURS, FAINT, INK, STYLE, Plot, shortened
-from analysis.variance.findings import setting_name
-from analysis.variance.statistics import WHOLE
+from analysis.report.figures import COLOURS, FAINT, INK, STYLE, Plot, shortened
+from analysis.variance.findings import WHOLE, setting_name
 
 _HEAD = "Prediction head"
 _PANEL = 3.7, 2.4  # inches

@@ -1,16 +1,21 @@
 """Batch gradients under both supervision rules, and the distances between them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
-from analysis.variance.activations import lean_logits
-from analysis.variance.measurement import Pair
+from analysis.variance.measurement import BatchPair
 from analysis.variance.tasks import Episode
 from gistbench.models.network import Network
 from training.loss import table_losses
+
+KEPT_BYTES = 2 * 2**30
+# The ways in which a network calls one of its blocks.
+_ENTRIES = ("forward", "read")
 
 
 class Gradients(NamedTuple):
@@ -75,7 +80,7 @@ class GradientMeter:
         n = len(episodes)
         return Gradients(hard.cpu().double() / n, gist.cpu().double() / n, removable / n**2)
 
-    def of_pair(self, batches: Sequence[Sequence[Episode]], raw: bool, on_table: Callable[[], object]) -> Pair:
+    def of_pair(self, batches: Sequence[Sequence[Episode]], raw: bool, on_table: Callable[[], object]) -> BatchPair:
         first, second = (self.of_batch(episodes, raw, on_table) for episodes in batches)
         if not all(vector.isfinite().all() for vector in (*first, *second)):
             raise FloatingPointError
@@ -84,7 +89,7 @@ class GradientMeter:
             return self.squared_norms(a - b).tolist()
 
         is_conditional = [episode.is_conditional for episodes in batches for episode in episodes]
-        return Pair(
+        return BatchPair(
             coverage=sum(is_conditional) / len(is_conditional),
             hard=distances(clipped(first.hard), clipped(second.hard)),
             gist=distances(clipped(first.gist), clipped(second.gist)),
@@ -92,3 +97,44 @@ class GradientMeter:
             raw_gist=distances(first.gist, second.gist) if raw else None,
             predicted=(first.removable + second.removable).tolist() if raw else None,
         )
+
+
+class _OverBudgetError(Exception):
+    pass
+
+
+def lean_logits(network: Network, X: Tensor, y_context: Tensor) -> Tensor:
+    """Keep the activations if they fit in `KEPT_BYTES`; else each backward pass computes them again, block by block."""
+    sizes: dict[int, int] = {}
+
+    def keep(tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        sizes[storage.data_ptr()] = storage.nbytes()
+        if sum(sizes.values()) > KEPT_BYTES:
+            raise _OverBudgetError
+        return tensor.detach()
+
+    try:
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            return network(X, y_context)
+    except _OverBudgetError:
+        pass
+    # Out here, since inside the handler the traceback would keep the abandoned activations alive.
+    return _recomputed_logits(network, X, y_context)
+
+
+def _recomputed_logits(network: Network, X: Tensor, y_context: Tensor) -> Tensor:
+    blocks = [block for stack in network.modules() if isinstance(stack, nn.ModuleList) for block in stack]
+    entries = [(block, name) for block in blocks for name in _ENTRIES if hasattr(block, name)]
+    for block, name in entries:
+        setattr(block, name, partial(_checkpointed, getattr(block, name)))
+    try:
+        return network(X, y_context)
+    finally:
+        for block, name in entries:
+            delattr(block, name)
+
+
+def _checkpointed(method: Callable[..., Tensor], *args: object, **kwargs: object) -> Tensor:
+    # Bound beforehand, so that the second call gets the very same objects: a block may test them with `is`.
+    return checkpoint(partial(method, *args, **kwargs), use_reentrant=False, preserve_rng_state=False)

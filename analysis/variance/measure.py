@@ -1,28 +1,113 @@
-"""Measure the pairs that a folder of distances lacks, saving after each."""
+"""Find a model's checkpoints, and measure the pairs that a folder of distances lacks, saving after each."""
 
+import hashlib
+import json
 import logging
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
 from analysis.variance.gradients import GradientMeter
-from analysis.variance.measurement import Measurement, Population, read_measurement
-from analysis.variance.selection import Selection
-from analysis.variance.subjects import Trajectory, find_trajectories, load_unchanged
+from analysis.variance.measurement import LAST, Measurement, Population, Selection, Subject, read_measurement
 from analysis.variance.tasks import TABLES_PER_BATCH, draw_episode, population_for
 from analysis.wording import listed
+from gistbench._errors import UserError
 from gistbench._files import write_atomically
+from gistbench._progress import show_progress
+from gistbench.models.card import ModelCard, read_card
+from gistbench.models.catalogue import locate_checkpoint
+from gistbench.models.checkpoint import load_checkpoint
+from gistbench.models.network import Network
+from training.run_folder import MANIFEST, RunFolder
 
+# Step -> file, in the order of training.
+Checkpoints = dict[int | None, Path]
 logger = logging.getLogger(__name__)
 
 DEFAULT_POOL, DEFAULT_ROWS, DEFAULT_PAIRS = "tractable", 1024, 32
-_LOG_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """The chosen checkpoints of one model, in the order of training."""
+
+    label: str
+    files: list[Path]
+    card: ModelCard
+    origin: str  # a digest that tells it from other models of the same label
+
+    def describe(self, seed: int) -> Iterator[tuple[Path, Subject, list[str]]]:
+        """Each checkpoint's file, what it is, and its components."""
+        # Another release may draw other tables, whose distances must not be added to these.
+        series = _digest(json.dumps([self.label, self.origin, seed, version("gistbench")]).encode())[:8]
+        for file in self.files:
+            network, card = load_checkpoint(file)
+            size = sum(parameter.numel() for parameter in network.parameters())
+            subject = Subject(self.label, series, _digest(file.read_bytes()), card.arch, size, card.stage, card.step)
+            yield file, subject, list(network.components)
+
+
+def load_unchanged(file: Path, subject: Subject) -> Network:
+    network, _ = load_checkpoint(file)
+    if _digest(file.read_bytes()) != subject.weights:
+        raise UserError(f"{file} was replaced while it was being measured. Measure a copy of it.")
+    return network
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def find_trajectories(sources: Sequence[str], selection: Selection) -> list[Trajectory]:
+    """Each label that is asked for must be in some source, and each source must have one of them."""
+    models = [model for source in sources for model in _models_of(source, selection.labels)]
+    if unknown := [label for label in selection.labels if label not in dict(models)]:
+        raise UserError(f"There is no model {unknown[0]!r} in {', '.join(sources)}.")
+    trajectories = []
+    for label, files in models:
+        if absent := [step for step in selection.steps if step != LAST and step not in files]:
+            raise UserError(f"{label} has no checkpoint at step {absent[0]}. It has: {', '.join(map(str, files))}.")
+        chosen = [file for step, file in files.items() if selection.has_step(step, last=list(files)[-1])]
+        first = _first(files)
+        trajectories.append(Trajectory(label, chosen, read_card(first), origin=_digest(first.read_bytes())))
+    return trajectories
+
+
+def _models_of(source: str, labels: Sequence[str]) -> list[tuple[str, Checkpoints]]:
+    path = Path(source).expanduser()
+    if path.is_dir():
+        found = _models_of_run(path)
+    else:
+        file = locate_checkpoint(source)
+        found = {file.stem: {read_card(file).step: file}}
+    if labels and not found.keys() & labels:
+        raise UserError(f"{source} has no model {' or '.join(map(repr, labels))}. It has: {', '.join(found)}.")
+    # D.4 fixes the weights of the GIST trajectory.
+    chosen = labels or [label for label in found if read_card(_first(found[label])).arm == "gist"] or list(found)
+    return [(label, files) for label, files in found.items() if label in chosen]
+
+
+def _first(files: Checkpoints) -> Path:
+    return next(iter(files.values()))
+
+
+def _models_of_run(path: Path) -> dict[str, Checkpoints]:
+    """By label. The run need not have finished."""
+    if not (path / MANIFEST).exists():
+        raise UserError(
+            f"{path} holds neither a training run nor stored distances. Give the --out of `gistbench train`."
+        )
+    folder = RunFolder(path)
+    folder.read_recipe()
+    labels = sorted({file.stem for file in path.glob("checkpoints/*/*.safetensors")})
+    if not labels:
+        raise UserError(f"The run {path} has no checkpoints. Train it first, or give the path of a final model.")
+    return {label: dict(folder.milestones(label).items()) for label in labels}
 
 
 def measure(sources: Sequence[str], selection: Selection, folder: Path, device: torch.device) -> list[Measurement]:
@@ -35,7 +120,7 @@ def measure(sources: Sequence[str], selection: Selection, folder: Path, device: 
         # By its text, since a population holds a dict and cannot be hashed.
         plan.setdefault(repr(population), (population, []))[1].append(trajectory)
     if folder.is_file():
-        raise ValueError(f"{folder} is a file. Give --results a folder.")
+        raise UserError(f"{folder} is a file. Give --results a folder.")
     folder.mkdir(parents=True, exist_ok=True)
     # Sharp attention makes subnormal numbers, which are many times slower than others.
     torch.set_flush_denormal(True)
@@ -58,7 +143,7 @@ def _measure_population(
     title = f"{listed(each.label for each in trajectories)}; {population.pool} pool, {population.n_rows:,} rows"
     logger.info("%s: %d pairs to measure, %d reused from %s.", title, n_missing, sum(done), folder)
 
-    with _progress(n_missing * 2 * TABLES_PER_BATCH) as advance:
+    with show_progress(n_missing * 2 * TABLES_PER_BATCH) as progress:
         for pair in range(min(done), n_pairs):
             episodes = [draw_episode(population, pair, slot) for slot in range(2 * TABLES_PER_BATCH)]
             batches = episodes[:TABLES_PER_BATCH], episodes[TABLES_PER_BATCH:]
@@ -68,11 +153,12 @@ def _measure_population(
                 subject = measurement.subject
                 # Loaded anew for each pair, so that memory does not grow with the number of checkpoints.
                 meter = GradientMeter(load_unchanged(file, subject), device)
+                advance = partial(progress.advance, f"{subject.label}: pair {pair + 1} of {n_pairs}")
                 try:
                     measurement.pairs[pair : pair + 1] = [meter.of_pair(batches, raw, advance)]
                 except FloatingPointError:
                     where = f"{subject.label} at step {subject.step}"
-                    raise ValueError(f"The gradient of {where} is not finite. Choose another checkpoint.") from None
+                    raise UserError(f"The gradient of {where} is not finite. Choose another checkpoint.") from None
                 write_atomically(folder / measurement.file_name, measurement.to_json().encode())
     return [replace(measurement, pairs=measurement.pairs[:n_pairs]) for _, measurement in work]
 
@@ -87,7 +173,7 @@ def _checkpoints(
             new = Measurement(subject, population, components)
             first, kept = found.setdefault(new.file_name, (file, _resumed(new, folder)))
             if kept.subject != subject:
-                raise ValueError(f"{first} and {file} are one step of one run, but differ. Measure them apart.")
+                raise UserError(f"{first} and {file} are one step of one run, but differ. Measure them apart.")
     return list(found.values())
 
 
@@ -97,24 +183,5 @@ def _resumed(new: Measurement, folder: Path) -> Measurement:
         return new
     stored = read_measurement(path)
     if replace(stored, pairs=[]) != new:
-        raise ValueError(f"{path} was measured on other weights or tables. Move it, or choose another --results.")
+        raise UserError(f"{path} was measured on other weights or tables. Move it, or choose another --results.")
     return stored
-
-
-@contextmanager
-def _progress(n_tables: int) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and a line now and then in a log."""
-    started = logged = time.monotonic()
-    count = 0
-
-    def advance() -> None:
-        nonlocal count, logged
-        count += 1
-        bar.update()
-        if bar.disable and time.monotonic() - logged > _LOG_SECONDS:
-            logged = time.monotonic()
-            logger.info(tqdm.format_meter(count, n_tables, logged - started, ncols=0, unit="table"))
-
-    # No smoothing: tables are generated in bursts, which a moving average would turn into wild forecasts.
-    with tqdm(total=n_tables, unit="table", disable=None, leave=False, smoothing=0) as bar:
-        yield advance

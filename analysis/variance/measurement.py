@@ -1,16 +1,21 @@
-"""The distances of one checkpoint on one population of tasks, and their file. Reading needs no torch."""
+"""The distances of one checkpoint on one population of tasks, their file, and choosing among them. Needs no torch."""
 
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from analysis.wording import listed
+from gistbench._errors import UserError
+from gistbench._files import check_format
+
 FORMAT_VERSION = 1
 SUFFIX = ".distances.json"
+LAST = "last"
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class Population:
 
 
 @dataclass(frozen=True)
-class Pair:
+class BatchPair:
     """For each component, the squared distance between two independent batch gradients (Eq. 39)."""
 
     coverage: float  # the share of the queries that have conditional targets
@@ -71,7 +76,7 @@ class Measurement:
     subject: Subject
     population: Population
     components: list[str]
-    pairs: list[Pair] = field(default_factory=list)
+    pairs: list[BatchPair] = field(default_factory=list)
 
     @property
     def file_name(self) -> str:
@@ -80,7 +85,7 @@ class Measurement:
         label = re.sub(r"[^\w.+-]", "_", subject.label)[:80]
         return f"{label}-{subject.series}{step}-{pool}-{n_rows}-q{n_queries}{SUFFIX}"
 
-    def usable_pairs(self, raw: bool) -> list[Pair]:
+    def usable_pairs(self, raw: bool) -> list[BatchPair]:
         return [pair for pair in self.pairs if pair.serves(raw)]
 
     def to_json(self) -> str:
@@ -96,29 +101,27 @@ def context_rows(n_rows: int) -> int:
 def read_measurement(path: Path) -> Measurement:
     try:
         stored = json.loads(path.read_bytes())
-        if (version := stored["format_version"]) <= FORMAT_VERSION:
-            pairs = [Pair(**pair) for pair in stored["pairs"]]
-            _check_pairs(pairs, len(stored["components"]))
-            subject, population = Subject(**stored["subject"]), Population(**stored["population"])
-            _check_header(subject, population)
-            return Measurement(subject, population, stored["components"], pairs)
+        check_format(stored["format_version"], FORMAT_VERSION, path)
+        subject, population = Subject(**stored["subject"]), Population(**stored["population"])
+        found = Measurement(subject, population, stored["components"], [BatchPair(**pair) for pair in stored["pairs"]])
+        _check_values(found)
+    except UserError:
+        raise
     except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged. Restore it, or delete it and measure again.") from error
-    raise ValueError(f"{path} has format {version}, newer than this gistbench reads. Upgrade it.")
+        raise UserError(f"{path} is damaged. Restore it, or delete it and measure again.") from error
+    return found
 
 
-def _check_header(subject: Subject, population: Population) -> None:
+def _check_values(found: Measurement) -> None:
+    subject, population = found.subject, found.population
     counts = [subject.n_parameters, subject.stage or 0, subject.step or 0, population.n_rows, population.n_queries]
     names = [subject.label, subject.series, population.pool]
     if not (all(isinstance(each, int) for each in counts) and all(isinstance(each, str) for each in names)):
         raise TypeError("A count or a name has the wrong type.")
-
-
-def _check_pairs(pairs: Sequence[Pair], n_components: int) -> None:
-    for pair in pairs:
+    for pair in found.pairs:
         raw = [pair.raw_hard, pair.raw_gist, pair.predicted]
         distances = np.array([pair.hard, pair.gist, *(raw if any(raw) else [])])
-        is_sound = distances.shape[1:] == (n_components,) and (np.isfinite(distances) & (distances >= 0)).all()
+        is_sound = distances.shape[1:] == (len(found.components),) and (np.isfinite(distances) & (distances >= 0)).all()
         if not (is_sound and 0 <= pair.coverage <= 1):
             raise ValueError("A pair needs one finite distance for each component.")
 
@@ -128,3 +131,52 @@ def stored_files(source: Path) -> list[Path]:
     if source.is_dir():
         return [] if (source / "run.json").exists() else sorted(source.glob(f"*{SUFFIX}"))
     return [source] if source.name.endswith(SUFFIX) else []
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What is left empty means the paper's default when measuring, and all there is when reading."""
+
+    labels: Sequence[str] = ()
+    steps: Sequence[int | str] = ()
+    pools: Sequence[str] = ()
+    rows: Sequence[int] = ()
+    n_queries: int | None = None
+    n_pairs: int | None = None
+    seed: int | None = None
+    raw: bool = False
+
+    def has_step(self, step: int | None, last: int | None) -> bool:
+        return not self.steps or step in self.steps or (LAST in self.steps and step == last)
+
+
+def read_selection(files: Sequence[Path], selection: Selection) -> list[Measurement]:
+    stored = [read_measurement(file) for file in files]
+    in_order = sorted((each.subject for each in stored), key=lambda subject: subject.step or 0)
+    last = {subject.series: subject.step for subject in in_order}
+    flags: dict[str, tuple[Sequence[object], Sequence[object]]] = {
+        "--model": (selection.labels, [each.subject.label for each in stored]),
+        "--pool": (selection.pools, [each.population.pool for each in stored]),
+        "--rows": (selection.rows, [each.population.n_rows for each in stored]),
+        "--queries": (_listed(selection.n_queries), [each.population.n_queries for each in stored]),
+        "--seed": (_listed(selection.seed), [each.population.seed for each in stored]),
+    }
+    steps = [step for step in selection.steps if step != LAST], [each.subject.step for each in stored]
+    for flag, (wanted, present) in (flags | {"--step": steps}).items():
+        if absent := [value for value in wanted if value not in present]:
+            known = listed(map(str, dict.fromkeys(present)), most=12)
+            raise UserError(f"No distances are stored for {flag} {absent[0]}. There are: {known}.")
+    chosen = [
+        replace(each, pairs=each.usable_pairs(selection.raw)[: selection.n_pairs])
+        for at, each in enumerate(stored)
+        if all(not wanted or present[at] in wanted for wanted, present in flags.values())
+        and selection.has_step(each.subject.step, last[each.subject.series])
+    ]
+    if not any(each.pairs for each in chosen):
+        remedy = "Measure the model or run with --raw first" if chosen else "Leave some of them out"
+        raise UserError(f"No stored distances match these flags. {remedy}.")
+    return chosen
+
+
+def _listed(value: int | None) -> list[int]:
+    return [] if value is None else [value]

@@ -4,18 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
-from analysis.document import Document
-from analysis.study import COMPACT_BELOW
-from analysis.tables.table import Column, Table, intervals, numbers, text
-from analysis.variance.findings import setting_name
-from analysis.variance.statistics import WHOLE
+from analysis.report.document import Cells, Document, Table, intervals, numbers, text
+from analysis.report.study import COMPACT_BELOW
+from analysis.variance.findings import WHOLE, setting_name
 from analysis.wording import counted, listed
+from gistbench._errors import UserError
 
 SETTING = ["model", "n_rows", "pool", "n_queries"]
 _PAPER_PAIRS = 32
 
 
-def _percent(header: str, data: pd.DataFrame, name: str, sign: str = "+") -> Column:
+def _percent(header: str, data: pd.DataFrame, name: str, sign: str = "+") -> Cells:
     return intervals(header, data, name, f"{sign}.2f", scale=100)
 
 
@@ -99,7 +98,7 @@ TABLES: dict[str, Callable[[pd.DataFrame], Iterator[Table]]] = {
 def build_document(found: pd.DataFrame, names: Sequence[str] = ()) -> Document:
     tables = {name: list(TABLES[name](found)) for name in names or TABLES}
     if "trajectory" in names and not tables["trajectory"]:
-        raise ValueError("The trajectory table needs several checkpoints of one model. Measure a training run.")
+        raise UserError("The trajectory table needs several checkpoints of one model. Measure a training run.")
     return Document([], {name: parts for name, parts in tables.items() if parts}, list(_notes(found)))
 
 

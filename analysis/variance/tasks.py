@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from analysis.variance.measurement import Population, context_rows
+from gistbench._errors import UserError
 from gistbench.models.card import ModelCard
 from prior.config import PriorConfig
 from prior.sampling import sample_task
@@ -35,10 +36,10 @@ class Episode:
 def population_for(card: ModelCard, pool: str, n_rows: int, n_queries: int | None, seed: int) -> Population:
     """The prior and the shapes that the model was trained on; the paper's where its card does not say."""
     if not MIN_ROWS <= n_rows <= MAX_ROWS:
-        raise ValueError(f"--rows must be from {MIN_ROWS} to {MAX_ROWS:,}; got {n_rows:,}.")
+        raise UserError(f"--rows must be from {MIN_ROWS} to {MAX_ROWS:,}; got {n_rows:,}.")
     available = n_rows - context_rows(n_rows)
     if n_queries is not None and n_queries > available:
-        raise ValueError(f"A table of {n_rows:,} rows has {available:,} queries. Lower --queries, or raise --rows.")
+        raise UserError(f"A table of {n_rows:,} rows has {available:,} queries. Lower --queries, or raise --rows.")
     recipe = card.training.get("recipe", {})
     prior = {**recipe.get("prior", {}), "beta": PriorConfig.beta if card.beta is None else card.beta}
     shapes: dict[str, Any] = {name: recipe.get(name, getattr(Recipe, name)) for name in _SHAPE_LAW}
@@ -55,7 +56,7 @@ def draw_episode(population: Population, pair: int, slot: int) -> Episode:
         if task.kind in POOLS[population.pool]:
             break
     else:
-        raise ValueError(
+        raise UserError(
             f"None of {_MAX_DRAWS:,} tasks of this prior is in the {population.pool} pool. Try --pool full."
         )
     # No query attends to another, so those that are not supervised can go.

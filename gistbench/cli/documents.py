@@ -7,19 +7,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gistbench._errors import UserError
 from gistbench._imports import import_own
 
 if TYPE_CHECKING:
-    from analysis.document import Document
+    from analysis.report.document import Document
 
 logger = logging.getLogger(__name__)
 
-# Format -> the module of `analysis.formats` that writes it, and the file suffix that implies it.
+# Format -> the module of `analysis.report` that writes it, and the file suffix that implies it.
 FORMATS = {
-    "text": ("text", ".txt"),
-    "markdown": ("text", ".md"),
-    "csv": ("data", ".csv"),
-    "json": ("data", ".json"),
+    "text": ("formats", ".txt"),
+    "markdown": ("formats", ".md"),
+    "csv": ("formats", ".csv"),
+    "json": ("formats", ".json"),
     "latex": ("latex", ".tex"),
     "html": ("html", ".html"),
 }
@@ -51,7 +52,7 @@ def require_packages(*packages: str) -> None:
         for package in packages:
             import_own(package)
     except ImportError as hidden:
-        raise ValueError(str(hidden)) from hidden
+        raise UserError(str(hidden)) from hidden
 
 
 def chosen_output(args: argparse.Namespace, formats: Sequence[str]) -> tuple[str, list[str]]:
@@ -60,15 +61,15 @@ def chosen_output(args: argparse.Namespace, formats: Sequence[str]) -> tuple[str
     style = args.format or next((name for name, (_, implies) in FORMATS.items() if suffix == implies), "text")
     if suffix in _NOT_TEXT or style not in formats:
         known = ", ".join(FORMATS[name][1] for name in formats)
-        raise ValueError(f"--output cannot write {suffix}. Name a file in {known}; for PDF and PNG, use --figures DIR.")
+        raise UserError(f"--output cannot write {suffix}. Name a file in {known}; for PDF and PNG, use --figures DIR.")
     tables = list(dict.fromkeys(args.table or []))
     if style == "csv" and len(tables) > 1:
-        raise ValueError("A CSV file holds one table. Give --table one name, or use --format json.")
+        raise UserError("A CSV file holds one table. Give --table one name, or use --format json.")
     return style, tables
 
 
 def write_document(document: "Document", style: str, output: Path | None) -> None:
-    written = getattr(import_own(f"analysis.formats.{FORMATS[style][0]}"), f"to_{style}")(document)
+    written = getattr(import_own(f"analysis.report.{FORMATS[style][0]}"), f"to_{style}")(document)
     if style == "csv":
         # The file has no place for them.
         for note in document.notes:

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gistbench._errors import UserError
 from gistbench.cli.documents import (
     FORMATS,
     add_document_arguments,
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# Spelled out here so that --help need not import pandas. A test holds it to `analysis.report.TABLES`.
+# Spelled out here so that --help need not import pandas. A test holds it to `analysis.report.contents.TABLES`.
 TABLES = [
     "paired",
     "seeds",
@@ -75,10 +76,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     style, tables = chosen_output(args, list(FORMATS))
     if args.output and args.output.resolve() in [path.resolve() for path in args.results or []]:
-        raise ValueError(f"--output would replace {args.output}, which holds the results. Name another file.")
+        raise UserError(f"--output would replace {args.output}, which holds the results. Name another file.")
     require_packages("analysis")
-    from analysis.report import build_report
-    from analysis.study import Study
+    from analysis.report.contents import build_report
+    from analysis.report.study import Study
 
     if style == "csv":
         tables = tables or ["paired" if args.compare else "leaderboard"]
@@ -87,17 +88,16 @@ def run(args: argparse.Namespace) -> int:
     if style == "text" and not tables and not study.contests:
         logger.info("For a verdict on two methods, add --compare A B.")
     if args.figures:
-        from analysis.figures import draw_figures
-        from analysis.plots import save_plots
+        from analysis.report.figures import draw_figures, save_plots
 
         if not (plots := draw_figures(study)):
-            raise ValueError("There is no figure to draw: that takes two methods, and two datasets or their times.")
+            raise UserError("There is no figure to draw: that takes two methods, and two datasets or their times.")
         logger.info("Wrote %d figure files to %s", len(save_plots(plots, args.figures)), args.figures)
     return 0
 
 
 def _load(args: argparse.Namespace) -> "pd.DataFrame":
-    from analysis.published import PREFIX, with_published
+    from analysis.report.published import PREFIX, with_published
     from gistbench._files import cache_folder
 
     models = args.model or []
@@ -119,7 +119,7 @@ def _own(paths: list[Path], models: list[str] | None, suite: str | None) -> "pd.
     except (ValueError, OSError) as error:
         if any(path.is_file() or any(path.glob("scores/*/*")) for path in paths):
             raise
-        raise ValueError(f"{error}\nOr see the shipped models' scores: gistbench report --bundled") from error
+        raise UserError(f"{error}\nOr see the shipped models' scores: gistbench report --bundled") from error
 
 
 def _with_bundled(paths: list[Path], models: list[str] | None, suite: str | None) -> "pd.DataFrame":

@@ -56,8 +56,7 @@ def run(args: argparse.Namespace) -> int:
     style, tables = chosen_output(args, FORMATS)
     require_packages("analysis")
     from analysis.variance.findings import findings
-    from analysis.variance.measurement import stored_files
-    from analysis.variance.selection import Selection, read_selection
+    from analysis.variance.measurement import Selection, read_selection, stored_files
     from analysis.variance.tables import build_document
 
     selection = Selection(args.model, args.step, args.pool, args.rows, args.queries, args.pairs, args.seed, args.raw)
@@ -77,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
     write_document(build_document(found, tables or (["reduction"] if style == "csv" else [])), style, args.output)
     walked_a_run = models and (found.groupby("model")["step"].nunique() > 1).any()
     if folder := args.figures or (args.results if walked_a_run else None):
-        from analysis.plots import save_plots
+        from analysis.report.figures import save_plots
         from analysis.variance.figure import draw_contributions
 
         for path in save_plots(draw_contributions(found), folder):

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from analysis.figures import draw_figures, indistinguishable, rank_gap_needed
-from analysis.formats.html import to_html
-from analysis.formats.latex import to_latex
-from analysis.formats.text import to_markdown
-from analysis.report import build_report
-from analysis.study import Study
+from analysis.report.contents import build_report
+from analysis.report.figures import draw_figures, indistinguishable, rank_gap_needed
+from analysis.report.formats import to_markdown
+from analysis.report.html import to_html
+from analysis.report.latex import to_latex
+from analysis.report.study import Study
 
 NAMES = ["<b>", "a_b&c", "=1+1", r"$\frac{$ 100% #1", "[x|y] *z* ~^", "é-β--</td>"]
 

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from analysis.variance import activations
+from analysis.variance import gradients
+from analysis.variance.findings import decomposition, resampled
 from analysis.variance.gradients import GradientMeter, label_noise
-from analysis.variance.measurement import Measurement, Pair
-from analysis.variance.statistics import decomposition, resampled
+from analysis.variance.measurement import BatchPair, Measurement
 from analysis.variance.tasks import Episode, draw_episode, population_for
 from gistbench.models.architectures import ARCHITECTURES, build_network
 from gistbench.models.card import ModelCard
@@ -90,9 +90,9 @@ def test_every_trainable_parameter_of_the_paper_s_networks_is_in_one_component(a
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-@pytest.mark.parametrize("kept_bytes", [activations.KEPT_BYTES, 0], ids=["kept", "recomputed"])
+@pytest.mark.parametrize("kept_bytes", [gradients.KEPT_BYTES, 0], ids=["kept", "recomputed"])
 def test_distances_match_a_whole_batch_backward_pass_and_torch_s_clipping(arch, kept_bytes, monkeypatch):
-    monkeypatch.setattr(activations, "KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr(gradients, "KEPT_BYTES", kept_bytes)
     meter = meter_of(arch)
     batches = [[episode_of(seed, 2 + seed) for seed in seeds] for seeds in ((0, 1), (2, 3))]
     pair = meter.of_pair(batches, raw=True, on_table=lambda: None)
@@ -113,7 +113,7 @@ def test_over_budget_the_blocks_keep_no_activations(arch):
             forward(X, y_context)
         return len(kept)
 
-    assert n_kept(lambda *inputs: activations._recomputed_logits(network, *inputs)) < n_kept(network) / 3
+    assert n_kept(lambda *inputs: gradients._recomputed_logits(network, *inputs)) < n_kept(network) / 3
 
 
 def test_both_losses_share_one_forward_pass():
@@ -166,7 +166,7 @@ def test_eq_11_matches_brute_force_label_resampling():
 
 
 def test_the_decomposition_matches_a_case_worked_by_hand():
-    pairs = [Pair(1, [6, 1, 0], [3, 2, 0]), Pair(1, [10, 3, 0], [5, 3, 0])]
+    pairs = [BatchPair(1, [6, 1, 0], [3, 2, 0]), BatchPair(1, [10, 3, 0], [5, 3, 0])]
     found = decomposition(Measurement(None, None, ["a", "b", "idle"], pairs), raw=False)
     np.testing.assert_allclose(found["hard_variance"], [4, 1, 0, 5])
     np.testing.assert_allclose(found["share"], [0.8, 0.2, 0, 1])
@@ -179,7 +179,7 @@ def test_the_decomposition_matches_a_case_worked_by_hand():
 @given(seed=st.integers(0, 2**16), n_pairs=st.integers(1, 32), n_components=st.integers(1, 6))
 def test_contributions_sum_to_the_net_reduction_in_every_resample(seed, n_pairs, n_components):
     distances = np.random.default_rng(seed).lognormal(0, 2, (n_pairs, 2, n_components))
-    draws = resampled([Pair(1, *pair) for pair in distances.tolist()], raw=False)
+    draws = resampled([BatchPair(1, *pair) for pair in distances.tolist()], raw=False)
     assert draws["share"].shape == (4001, n_components + 1)
     np.testing.assert_allclose(draws["contribution"][:, :-1].sum(axis=1), draws["reduction"][:, -1], atol=1e-9)
     np.testing.assert_allclose(draws["contribution"], draws["share"] * draws["reduction"], atol=1e-9)
@@ -190,7 +190,7 @@ def test_intervals_cover_a_planted_reduction():
     rng, covered = np.random.default_rng(0), []
     for _ in range(150):
         gist, removed = rng.gamma(8, 1, (32, 1)), rng.gamma(2, 1, (32, 1))
-        draws = resampled([Pair(1, a + b, a) for a, b in zip(gist, removed, strict=True)], raw=False)["reduction"]
+        draws = resampled([BatchPair(1, a + b, a) for a, b in zip(gist, removed, strict=True)], raw=False)["reduction"]
         low, high = np.quantile(draws[1:, -1], [0.025, 0.975])
         covered.append(low < 0.2 < high)
     assert 0.88 <= np.mean(covered) <= 0.99

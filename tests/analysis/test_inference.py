@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from analysis.effect import estimate_effect
-from analysis.inference import estimate_mean, holm
-from analysis.scores import Shared
+from analysis.stats.effect import estimate_effect
+from analysis.stats.inference import estimate_mean, holm
+from analysis.stats.scores import Shared
 
 TRIALS = 1000
 EFFECT = -0.03

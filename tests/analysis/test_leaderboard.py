@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from analysis.leaderboard import leaderboard
+from analysis.stats.leaderboard import leaderboard
 
 NAN = float("nan")
 

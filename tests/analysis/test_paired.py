@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from analysis.paired import paired_comparison
+from analysis.stats.paired import paired_comparison
 
 NAN = float("nan")
 

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pandas as pd
 import pytest
 
-from analysis import published
+from analysis.report import published
 
 
 def point_at(monkeypatch, port):
@@ -107,7 +107,7 @@ def test_an_unreachable_host_is_reported(report, trio, monkeypatch, tmp_path, li
         if listening:
             port.listen()
         point_at(monkeypatch, port.getsockname()[1])
-        monkeypatch.setattr(published, "TIMEOUT_SECONDS", 0.1)
+        monkeypatch.setattr("gistbench._downloads.SILENCE_LIMIT_S", 0.1)
         assert_download_fails(report, trio, tmp_path / "cache")
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from analysis import report as reports
-from analysis.leaderboard import leaderboard
-from analysis.paired import paired_comparison
+from analysis.report import contents as reports
+from analysis.stats.leaderboard import leaderboard
+from analysis.stats.paired import paired_comparison
 from gistbench import load_results
 from gistbench.cli import report as command
 from gistbench.estimator import PREDICTION_VERSION

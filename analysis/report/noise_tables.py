@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from analysis.effect import estimate_effect, log_errors
-from analysis.paired import as_change
-from analysis.pairing import Side, arm_sides
-from analysis.study import Contest, Study, extent, titled
-from analysis.tables.pairs import by_suite
-from analysis.tables.table import Table, change_column, keyed, numbers, text
+from analysis.report.document import Table, change_column, keyed, numbers, text
+from analysis.report.pair_tables import by_suite
+from analysis.report.study import Contest, Study, extent, titled
+from analysis.stats.effect import estimate_effect, log_errors
+from analysis.stats.paired import as_change
+from analysis.stats.pairing import Side, arm_sides
 
 
 def seed_noise(study: Study) -> Iterator[Table]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from analysis.inference import Estimate, estimate_mean
-from analysis.scores import Shared
+from analysis.stats.inference import Estimate, estimate_mean
+from analysis.stats.scores import Shared
 
 # Without a floor, one dataset that both methods all but solve would outweigh the rest.
 ERROR_FLOOR = 1e-3

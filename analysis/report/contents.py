@@ -2,35 +2,49 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from analysis.document import Document
-from analysis.scores import Shared
-from analysis.study import Study
-from analysis.tables import breakdowns, pairs, rankings, records, training
-from analysis.tables.table import Table
+from analysis.report import breakdown_tables, noise_tables, pair_tables, ranking_tables, record_tables
+from analysis.report.document import Document, Table
+from analysis.report.study import Study
+from analysis.stats.scores import Shared
 from analysis.wording import listed
+from gistbench._errors import UserError
 
 _A_PAIR = "a pair with a complete dataset: name one with --compare A B"
 _A_RANKING = "a dataset that every method completed: finish the run, or choose methods with --model"
 
-# Name -> its builder, and what it needs when the builder yields nothing. In the order of a full report.
-TABLES: dict[str, tuple[Callable[[Study], Iterator[Table]], str]] = {
-    "paired": (pairs.paired, "a pair: name one with --compare A B"),
-    "seeds": (training.seed_noise, "a pair of arms with two or more training seeds: train with --seed 0 --seed 1"),
-    "attribution": (training.attribution, "hard, channel and gist arms of one recipe and seed: train with all three"),
-    "leaderboard": (rankings.leaderboards, _A_RANKING),
-    "shared-wins": (pairs.shared_wins, f"a pair, and {_A_RANKING}"),
-    "beta": (pairs.budgets, "a pair whose second arm has a beta, as in --compare hard gist"),
-    "differences": (pairs.differences, _A_PAIR),
-    "paired-breakdown": (breakdowns.paired_breakdown, _A_PAIR),
-    "breakdown": (breakdowns.breakdown, _A_RANKING),
-    "win-rates": (rankings.win_rates, _A_RANKING),
-    "costs": (rankings.costs, "results with times or calibration errors, as `gistbench run` stores them"),
-    "datasets": (rankings.dataset_errors, _A_RANKING),
-    "left-out": (records.left_out, ""),
-    "failures": (records.failures, ""),
-    "provenance": (records.provenance, ""),
-    "splits": (records.splits, ""),
+
+class Item(NamedTuple):
+    build: Callable[[Study], Iterator[Table]]
+    section: str  # of the HTML page
+    needs: str = ""  # said when it was asked for and `build` yields nothing
+    folded: bool = False  # in a full page
+
+
+_SEEDS = "a pair with two or more training seeds: train with --seed 0 --seed 1"
+_THREE_ARMS = "hard, channel and gist arms of one recipe and seed: train with all three"
+_A_BETA = "a pair whose second arm has a beta, as in --compare hard gist"
+_TIMES = "results with times or calibration errors, as `gistbench run` stores them"
+
+# In the order of a full report.
+TABLES = {
+    "paired": Item(pair_tables.paired, "Comparison", "a pair: name one with --compare A B"),
+    "seeds": Item(noise_tables.seed_noise, "Comparison", _SEEDS),
+    "attribution": Item(noise_tables.attribution, "Comparison", _THREE_ARMS),
+    "leaderboard": Item(ranking_tables.leaderboards, "Leaderboard", _A_RANKING),
+    "shared-wins": Item(pair_tables.shared_wins, "Comparison", f"a pair, and {_A_RANKING}", folded=True),
+    "beta": Item(pair_tables.budgets, "Comparison", _A_BETA, folded=True),
+    "differences": Item(pair_tables.differences, "By dataset", _A_PAIR, folded=True),
+    "paired-breakdown": Item(breakdown_tables.paired_breakdown, "By kind of dataset", _A_PAIR),
+    "breakdown": Item(breakdown_tables.breakdown, "By kind of dataset", _A_RANKING, folded=True),
+    "win-rates": Item(ranking_tables.win_rates, "Leaderboard", _A_RANKING, folded=True),
+    "costs": Item(ranking_tables.costs, "Calibration and time", _TIMES),
+    "datasets": Item(ranking_tables.dataset_errors, "By dataset", _A_RANKING, folded=True),
+    "left-out": Item(record_tables.left_out, "Gaps"),
+    "failures": Item(record_tables.failures, "Gaps"),
+    "provenance": Item(record_tables.provenance, "Provenance"),
+    "splits": Item(record_tables.splits, "Splits"),
 }
 _SHORT = ["paired", "seeds", "attribution", "leaderboard"]
 _FULL = [name for name in TABLES if name != "splits"]
@@ -45,19 +59,19 @@ class Report(Document):
 def build_report(study: Study, names: Sequence[str] = (), full: bool = False) -> Report:
     """The named tables; or else those that the results allow, of the short report or of the full one."""
     chosen = list(names) or (_FULL if full else _short(study))
-    tables = {name: list(TABLES[name][0](study)) for name in chosen}
+    tables = {name: list(TABLES[name].build(study)) for name in chosen}
     notes = list(study.notes)
     for name in names:
         if not tables[name]:
-            if (need := TABLES[name][1]) == _A_RANKING:
+            if (need := TABLES[name].needs) == _A_RANKING:
                 study.every_ranking[0].shared.require_some()
             if need:
-                raise ValueError(f"The {name} table needs {need}.")
+                raise UserError(f"The {name} table needs {need}.")
             notes.append(f"The {name} table is empty.")
     if not names and not study.contests and not study.rankings:
         study.every_ranking[0].shared.require_some()
     coverage = {key: shared for parts in tables.values() for table in parts for key, shared in table.coverage.items()}
-    if any(TABLES[name][1] == _A_RANKING for name in chosen):
+    if any(TABLES[name].needs == _A_RANKING for name in chosen):
         for ranking in study.every_ranking:
             if ranking.shared.errors.empty:
                 notes.append(f"There is no ranking on {ranking.scope}. It needs {_A_RANKING}.")

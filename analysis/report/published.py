@@ -1,23 +1,22 @@
 """TabArena's published results: downloaded once, or read from disk, and joined to ours on the official splits."""
 
-import http.client
-import io
 import json
 import logging
-import urllib.request
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from analysis.tidy import REQUIRED, require_known
-from gistbench._files import write_atomically
+from analysis.stats.scores import REQUIRED, require_known
+from gistbench._downloads import download
+from gistbench._errors import UserError
+from gistbench.tables.parquet import read_parquet
+from gistbench.tables.table import read_table
 
 logger = logging.getLogger(__name__)
 
 PREFIX = "published:"
-TIMEOUT_SECONDS = 30.0
 HOSTS = {"current": "https://data.tabarena.ai", "archive": "https://tabarena.s3.us-west-2.amazonaws.com"}
 _COLUMNS = [*REQUIRED, "method_subtype"]
 
@@ -68,7 +67,7 @@ def with_published(
     present = set(results["suite"].dropna()) if "suite" in results else set()
     suites = [suite for suite in ENTRIES if suite in present and only in (None, suite)]
     if not suites:
-        raise ValueError(
+        raise UserError(
             f"Published results exist only for the official splits of {' and '.join(ENTRIES)}, and this report has "
             "neither.\nRun `gistbench run tabarena` first, or leave out --published."
         )
@@ -87,7 +86,7 @@ def with_published(
             else:
                 parts.append(rows.assign(suite=suite))
     if not parts:
-        raise ValueError("None of the published baselines was found. To add any other table, give it to --results.")
+        raise UserError("None of the published baselines was found. To add any other table, give it to --results.")
     return pd.concat([results, *parts], ignore_index=True)
 
 
@@ -112,50 +111,35 @@ def _select(table: pd.DataFrame, entry: Entry, official: pd.DataFrame) -> pd.Dat
 
 def _fetch(entry: Entry, cache: Path) -> pd.DataFrame:
     path = cache / entry.release / f"{entry.name}.parquet"
-    if not path.exists():
+    remedy = "Check the network, or give --published a file or folder of TabArena's results."
+    if is_new := not path.exists():
         logger.info("Downloading %s", entry.url)
         try:
-            # Content delivery networks often refuse urllib's own name.
-            request = urllib.request.Request(entry.url, headers={"User-Agent": "gistbench"})
-            with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as response:
-                content = response.read()
-            _checked(pd.read_parquet(io.BytesIO(content)))
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise OSError(
-                f"Could not download {entry.url} ({error}).\n"
-                "Check the network, or give --published a file or folder of TabArena's results."
-            ) from error
-        write_atomically(path, content)
+            download(entry.url, path)
+        except ConnectionError as error:
+            raise ConnectionError(f"{error}\n{remedy}") from error
     try:
-        return _checked(pd.read_parquet(path)).assign(ta_name=entry.name, ta_suite=entry.release)
+        return read_parquet(path, _COLUMNS).assign(ta_name=entry.name, ta_suite=entry.release)
     except (OSError, ValueError) as error:
-        raise ValueError(f"{path} is damaged ({error}). Delete it, and it will be downloaded again.") from error
-
-
-def _checked(table: pd.DataFrame) -> pd.DataFrame:
-    if missing := [name for name in _COLUMNS if name not in table]:
-        raise ValueError(f"the table lacks {', '.join(missing)}")
-    return table
+        path.unlink()
+        if is_new:
+            raise ConnectionError(f"Could not download {entry.url} (it sent no table of results).\n{remedy}") from error
+        raise UserError(f"{path} is damaged, and was deleted. Repeat the command to download it again.") from error
 
 
 def _read_local(source: Path) -> pd.DataFrame:
     if not source.exists():
         raise FileNotFoundError(f"{source} does not exist. Give --published a file or folder, or nothing to download.")
-    readers = {".parquet": pd.read_parquet, ".csv": pd.read_csv}
     needed = [*_COLUMNS, "ta_name", "ta_suite"]
+    kept = [*needed, "imputed", "time_train_s", "time_infer_s"]
     tables = []
     for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
-        if path.suffix in readers:
-            try:
-                table = readers[path.suffix](path)
-            except (OSError, ValueError) as error:
-                raise ValueError(f"{path} is damaged ({error}). Fetch it again, or remove it.") from error
+        if path.suffix in (".parquet", ".csv"):
+            table = read_parquet(path) if path.suffix == ".parquet" else read_table(path, sep=",")
             if set(needed) <= set(table.columns):
-                tables.append(
-                    table.filter([*needed, "imputed", "time_train_s", "time_infer_s"]).dropna(axis=1, how="all")
-                )
+                tables.append(table.filter(kept).dropna(axis=1, how="all"))
     if not tables:
-        raise ValueError(
+        raise UserError(
             f"{source} holds no CSV or Parquet table with TabArena's columns ta_name, ta_suite and method_subtype.\n"
             "To add any other table, give it to --results."
         )

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from analysis.study import Contest, Ranking, Study, titled
-from analysis.tables.table import Table, keyed, numbers, text
+from analysis.report.document import Table, keyed, numbers, text
+from analysis.report.study import Contest, Ranking, Study, titled
 
 
 def splits(study: Study) -> Iterator[Table]:

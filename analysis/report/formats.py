@@ -1,19 +1,23 @@
-"""A report for a terminal, or as Markdown."""
+"""A document for a terminal, as Markdown, and at full precision for programs."""
 
+import json
+import math
 import re
 import textwrap
 
+import pandas as pd
 from tabulate import tabulate
 
-from analysis.document import Document
-from analysis.study import Contest, titled
-from analysis.tables.table import Column, Table
+from analysis.report.document import Cells, Document, Table
+from analysis.report.study import Contest, titled
 from analysis.wording import printable
+from gistbench._spreadsheets import as_text
 
 WIDTH = 100
 _GAP = 2
 _NARROWEST_TEXT = 16
 _LONGEST_WHOLE_WORD = 40
+JSON_FORMAT_VERSION = 1
 
 
 def verdict_heading(contest: Contest) -> str:
@@ -60,13 +64,13 @@ def _panels(table: Table) -> str:
     return "\n\n".join(_grid([columns[at] for at in panel], [widths[at] for at in panel]) for panel in panels)
 
 
-def _narrowest(column: Column) -> int:
+def _narrowest(column: Cells) -> int:
     """A name that is cut in two cannot be copied into a command, so only very long words are."""
     words = (len(word) for cell in column.cells for word in cell.split())
     return max([_NARROWEST_TEXT, *(length for length in words if length <= _LONGEST_WHOLE_WORD)])
 
 
-def _grid(columns: list[Column], widths: list[int]) -> str:
+def _grid(columns: list[Cells], widths: list[int]) -> str:
     cells = [
         [cell if len(cell) <= width else textwrap.fill(cell, width, break_on_hyphens=False) for cell in column.cells]
         for column, width in zip(columns, widths, strict=True)
@@ -74,7 +78,7 @@ def _grid(columns: list[Column], widths: list[int]) -> str:
     return _tabulate(columns, [column.header for column in columns], cells, "simple")
 
 
-def _tabulate(columns: list[Column], headers: list[str], cells: list[list[str]], style: str) -> str:
+def _tabulate(columns: list[Cells], headers: list[str], cells: list[list[str]], style: str) -> str:
     alignments = ["left" if column.is_text else "right" for column in columns]
     rows = list(zip(*cells, strict=True))
     return tabulate(rows, headers, style, colalign=alignments if rows else None, disable_numparse=True)
@@ -90,10 +94,39 @@ def to_markdown(document: Document) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _markdown_cell(column: Column, row: int) -> str:
+def _markdown_cell(column: Cells, row: int) -> str:
     cell = _escape(column.cells[row]) if column.is_text else column.cells[row]
     return f"**{cell}**" if row in column.best else cell
 
 
 def _escape(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", printable(text))
+
+
+def to_csv(document: Document) -> str:
+    (parts,) = document.tables.values()
+    data = _stacked(parts)
+    for name in data.columns:
+        if not pd.api.types.is_numeric_dtype(data[name]):
+            data[name] = data[name].astype(object).map(as_text)
+    return data.rename(columns=as_text).to_csv(index=False, lineterminator="\n") if parts else ""
+
+
+def to_json(document: Document) -> str:
+    tables = {
+        name: [{key: _plain(value) for key, value in row.items()} for row in _stacked(parts).to_dict("records")]
+        for name, parts in document.tables.items()
+    }
+    content = {"format_version": JSON_FORMAT_VERSION, "tables": tables, "notes": document.notes}
+    # DataFrame.to_json rounds to 15 digits at most.
+    return json.dumps(content, indent=2, allow_nan=False, default=str) + "\n"
+
+
+def _stacked(parts: list[Table]) -> pd.DataFrame:
+    if len(parts) == 1:
+        return parts[0].data.copy()
+    return pd.DataFrame([row for table in parts for row in table.data.to_dict("records")])
+
+
+def _plain(value: object) -> object:
+    return None if pd.isna(value) or (isinstance(value, float) and math.isinf(value)) else value

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analysis.wording import listed
+from gistbench._errors import UserError
 
 _CONDITION = ["arch", "stage", "recipe", "beta"]
 
@@ -74,7 +75,7 @@ def arm_sides(methods: pd.DataFrame, arm: str) -> list[Side]:
     for _, group in members.groupby(_CONDITION, dropna=False):
         twins = group.index[group["train_seed"].duplicated(keep=False)]
         if len(twins):
-            raise ValueError(
+            raise UserError(
                 f"{listed(twins)} share an arm, a recipe and a training seed, so they cannot be paired by arm.\n"
                 "Keep one with --model, or give --compare two methods."
             )

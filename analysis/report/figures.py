@@ -1,7 +1,12 @@
-"""The figures of a report."""
+"""The figures of a report, their look and their files. Nothing uses pyplot, so no display is needed."""
 
+import io
+import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -11,14 +16,60 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from scipy.stats import studentized_range
 
-from analysis.inference import ALPHA
-from analysis.plots import COLOURS, FAINT, INK, SOFT, STYLE, Plot, shortened
-from analysis.study import Contest, Ranking, Study, titled
-from analysis.tables.pairs import differences_of
-from analysis.tables.rankings import costs_of
+from analysis.report.pair_tables import differences_of
+from analysis.report.ranking_tables import costs_of
+from analysis.report.study import Contest, Ranking, Study, titled
+from analysis.stats.inference import ALPHA
+from analysis.wording import printable
 
+INK, SOFT, FAINT = "#1f2328", "#6e7781", "#c9ced4"
+# Okabe and Ito's colours stay apart for colour-blind readers.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#f0e442")
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "text.parse_math": False,  # a name may hold dollar signs
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": FAINT,
+    "figure.constrained_layout.use": True,
+    "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
+    "svg.hashsalt": "gistbench",  # the same results give the same file
+}
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 _GAIN, _LOSS = COLOURS[:2]
 _WIDTH, _ROW = 5.6, 0.2  # inches
+
+
+@dataclass(frozen=True)
+class Plot:
+    table: str  # the table that it belongs beside
+    title: str
+    caption: str
+    figure: Figure
+
+    def render(self, suffix: str) -> bytes:
+        buffer = io.BytesIO()
+        with matplotlib.rc_context(STYLE):
+            self.figure.savefig(buffer, format=suffix, dpi=200, metadata=_UNDATED[suffix])
+        return buffer.getvalue()
+
+
+def save_plots(plots: Sequence[Plot], folder: Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = []
+    for count, plot in enumerate(plots, 1):
+        # The count keeps apart titles that differ only in what a file name cannot hold.
+        stem = f"{count}-{re.sub(r'[^a-z0-9]+', '-', plot.title.lower())[:100].strip('-')}"
+        for suffix in ("pdf", "png"):
+            paths.append(folder / f"{stem}.{suffix}")
+            paths[-1].write_bytes(plot.render(suffix))
+    return paths
+
+
+def shortened(name: str, most: int = 36) -> str:
+    """Cut from the middle: names of related runs differ at their ends."""
+    name = printable(name)
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
 def draw_figures(study: Study, tables: set[str] | None = None) -> list[Plot]:

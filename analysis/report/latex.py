@@ -2,9 +2,8 @@
 
 import re
 
-from analysis.document import Document
-from analysis.formats.text import verdict_heading
-from analysis.tables.table import Column, Table
+from analysis.report.document import Cells, Document, Table
+from analysis.report.formats import verdict_heading
 from analysis.wording import printable
 
 _PREAMBLE = r"""\documentclass{article}
@@ -46,11 +45,11 @@ def to_latex(document: Document) -> str:
     return "\n\n".join([*blocks, r"\end{document}"]) + "\n"
 
 
-def _width(column: Column) -> int:
+def _width(column: Cells) -> int:
     return min(max(map(len, [column.header, *column.cells])), _LONGEST_UNWRAPPED) + 2
 
 
-def _panels(columns: list[Column]) -> list[list[Column]]:
+def _panels(columns: list[Cells]) -> list[list[Cells]]:
     """Columns of numbers that would run off the page continue in another table."""
     panels = [columns[:1]]
     for column in columns[1:]:
@@ -60,7 +59,7 @@ def _panels(columns: list[Column]) -> list[list[Column]]:
     return panels
 
 
-def _panel(table: Table, columns: list[Column]) -> str:
+def _panel(table: Table, columns: list[Cells]) -> str:
     long = [any(len(cell) > _LONGEST_UNWRAPPED for cell in column.cells) for column in columns]
     room = 1 - sum(_width(column) for column, wraps in zip(columns, long, strict=True) if not wraps) / _LINE_LETTERS
     paragraph = rf">{{\raggedright\arraybackslash}}p{{{max(0.2, room / max(sum(long), 1) - 0.03):.2f}\linewidth}}"
@@ -83,7 +82,7 @@ def _panel(table: Table, columns: list[Column]) -> str:
     )
 
 
-def _cell(column: Column, row: int) -> str:
+def _cell(column: Cells, row: int) -> str:
     cell = _escape(column.cells[row])
     if not column.is_text:
         cell = re.sub(r"-(?=\d)", "$-$", cell)

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import pandas as pd
 
-from analysis.leaderboard import standings
-from analysis.paired import PairedComparison, compare, require_comparable
-from analysis.pairing import Pair, find_pairs
-from analysis.scores import Scores, Shared
-from analysis.tidy import checked, require_known
+from analysis.stats.leaderboard import standings
+from analysis.stats.paired import PairedComparison, compare, require_comparable
+from analysis.stats.pairing import Pair, find_pairs
+from analysis.stats.scores import Scores, Shared, checked, require_known
 from analysis.wording import counted, listed
+from gistbench._errors import UserError
 
 DEFAULT_ARMS = ("hard", "gist")
 # Just under the paper's smallest network, TabSwift, whose 8.20M is a rounded figure (D.1).
@@ -86,14 +86,14 @@ class Study:
             require_comparable(rows, *names)
             self.contests = self._contests(*names)
             if not self.contests:
-                raise ValueError(
+                raise UserError(
                     f"No suite has {names[0]!r} and {names[1]!r} as a pair (arms pair within an architecture).\n"
                     "Run both on one suite, or give --compare two methods."
                 )
             return
         try:
             self.contests = self._contests(*DEFAULT_ARMS)
-        except ValueError as ambiguity:
+        except UserError as ambiguity:
             # Nobody asked for this comparison, so it must not stand in the way of the other tables.
             self.contests = []
             self.notes.append(str(ambiguity))

@@ -6,12 +6,8 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
-from analysis.effect import ERROR_FLOOR, log_ratios, wins_losses_ties
-from analysis.leaderboard import aggregates
-from analysis.study import Contest, Study, extent, titled
-from analysis.tables.rankings import ranked_table
-from analysis.tables.table import (
-    Column,
+from analysis.report.document import (
+    Cells,
     Table,
     change_column,
     intervals,
@@ -21,6 +17,10 @@ from analysis.tables.table import (
     record_column,
     text,
 )
+from analysis.report.ranking_tables import ranked_table
+from analysis.report.study import Contest, Study, extent, titled
+from analysis.stats.effect import ERROR_FLOOR, log_ratios, wins_losses_ties
+from analysis.stats.leaderboard import aggregates
 from analysis.wording import p_text
 
 
@@ -37,7 +37,7 @@ def paired(study: Study) -> Iterator[Table]:
             record_column(data),
             intervals("Win %", data, "win_rate", ".1f", scale=100),
             change_column(data),
-            Column("p", [p_text(p) for p in data["p_value"]]),
+            Cells("p", [p_text(p) for p in data["p_value"]]),
             numbers("Detect. %", 100 * data["detectable"], ".1f"),
         ]
         caption = (

@@ -4,19 +4,20 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from analysis.effect import estimate_effect, log_ratios, wins_losses_ties
-from analysis.inference import ALPHA, Estimate, estimate_mean, holm, wilson_interval
-from analysis.pairing import Pair, find_pairs
-from analysis.scores import Scores, Shared
-from analysis.tidy import checked, require_known
-from analysis.verdict import Outcome, sentence
-from analysis.wording import listed
+from analysis.stats.effect import estimate_effect, log_ratios, wins_losses_ties
+from analysis.stats.inference import ALPHA, Estimate, estimate_mean, holm, wilson_interval
+from analysis.stats.pairing import Pair, find_pairs
+from analysis.stats.scores import Scores, Shared, checked, require_known
+from analysis.wording import counted, listed
+from gistbench._errors import UserError
 
 logger = logging.getLogger(__name__)
+Finding = Literal["better", "worse", "no detectable difference", "no verdict"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class PairedComparison:
     n_seeds: int  # 0 where neither method was pretrained here
     failed_splits: tuple[int, int]  # of `a` and of `b`
     left_out: dict[str, str]  # dataset -> why
-    outcome: Outcome
+    outcome: Finding
     verdict: str
 
 
@@ -60,7 +61,7 @@ def paired_comparison(results: pd.DataFrame, a: str, b: str) -> PairedComparison
     pairs = find_pairs(scores.methods, a, b)
     if len(pairs) != 1:
         found = listed(f"{pair.b.name} against {pair.a.name}" for pair in pairs) or "no architecture has both"
-        raise ValueError(
+        raise UserError(
             f"{a!r} and {b!r} make {len(pairs)} pairs ({found}). Name two methods, or select one pair's rows."
         )
     shared = scores.shared(pairs[0].methods)
@@ -72,7 +73,7 @@ def paired_comparison(results: pd.DataFrame, a: str, b: str) -> PairedComparison
 def require_comparable(rows: pd.DataFrame, a: str, b: str) -> None:
     require_known("arm or method", [a, b], {*rows["arm"].dropna().unique(), *rows["method"].unique()})
     if a == b:
-        raise ValueError(f"Cannot compare {a!r} with itself. Name two different arms or methods.")
+        raise UserError(f"Cannot compare {a!r} with itself. Name two different arms or methods.")
 
 
 def compare(family: Sequence[tuple[Pair, Shared]]) -> list[PairedComparison]:
@@ -118,10 +119,10 @@ def _judge(pair: Pair, shared: Shared, effect: Estimate, p_value: float) -> Pair
         outcome=_outcome(pair, shared, effect, p_value),
         verdict="",
     )
-    return replace(comparison, verdict=sentence(comparison, is_corrected=p_value > effect.p_value))
+    return replace(comparison, verdict=_sentence(comparison, is_corrected=p_value > effect.p_value))
 
 
-def _outcome(pair: Pair, shared: Shared, effect: Estimate, p_value: float) -> Outcome:
+def _outcome(pair: Pair, shared: Shared, effect: Estimate, p_value: float) -> Finding:
     if math.isnan(p_value):
         return "no verdict"
     if p_value >= ALPHA:
@@ -145,3 +146,52 @@ def _survives_failures(pair: Pair, shared: Shared, effect: Estimate) -> bool:
     forfeits = np.full((len(ratios), n_forfeits), -lead * np.abs(ratios).max())
     charged = estimate_mean(np.hstack([ratios, forfeits]))
     return bool(charged.mean * lead > 0 and charged.p_value < ALPHA)
+
+
+def _sentence(result: PairedComparison, is_corrected: bool) -> str:
+    clauses = [_finding(result, is_corrected), _failures(result), _scope(result)]
+    return "; ".join(clause for clause in clauses if clause) + "."
+
+
+def _finding(result: PairedComparison, is_corrected: bool) -> str:
+    a, b = result.a, result.b
+    if not result.n_datasets:
+        return f"No verdict on {b} against {a}: no dataset is complete for both"
+    sample = counted(result.n_datasets, "dataset")
+    if result.n_datasets == 1:
+        sample = f"{counted(result.n_splits, 'split')} of one dataset"
+    gap = f"{abs(result.change):.1%} {'lower' if result.change < 0 else 'higher'}" if result.change else "the same"
+    measured = f"error is {gap} on {sample}"
+    if math.isnan(result.p_value):
+        return f"No verdict on {b} against {a}: its {measured}, and an interval needs at least two splits"
+
+    low, high = result.change_interval
+    p = "p < 0.001" if result.p_value < 0.001 else f"p = {result.p_value:.3f}"
+    if is_corrected:
+        p += " after Holm's correction for several pairs"
+    measured += f" (95% interval {low:+.1%} to {high:+.1%}, {p})"
+    return {
+        "better": f"{b} is better than {a}: its {measured}",
+        "worse": f"{b} is worse than {a}: its {measured}",
+        "no detectable difference": f"No detectable difference between {b} and {a}: the former's {measured}",
+        "no verdict": f"No verdict on {b} against {a}: its {measured}, "
+        "but the gap does not hold once failures count as losses",
+    }[result.outcome]
+
+
+def _failures(result: PairedComparison) -> str:
+    if not any(result.failed_splits):
+        return f"{counted(len(result.left_out), 'unfinished dataset')} left out" if result.left_out else ""
+    of_a, of_b = result.failed_splits
+    return (
+        f"{result.b} failed {counted(of_b, 'split')} and {result.a} {of_a or 'none'}, "
+        f"with {counted(len(result.left_out), 'dataset')} left out"
+    )
+
+
+def _scope(result: PairedComparison) -> str:
+    if not result.n_seeds or math.isnan(result.p_value):
+        return ""
+    if result.n_seeds == 1:
+        return "with one training seed, this speaks of these checkpoints only, not of the method"
+    return f"the interval includes the variance of {result.n_seeds} training seeds"

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from analysis.effect import estimate_effect, wins_losses_ties
-from analysis.leaderboard import aggregates
-from analysis.paired import as_change
-from analysis.scores import Shared
-from analysis.study import Study, titled
-from analysis.tables.rankings import ranked_table
-from analysis.tables.table import Table, change_column, keyed, numbers, record_column, text
+from analysis.report.document import Table, change_column, keyed, numbers, record_column, text
+from analysis.report.ranking_tables import ranked_table
+from analysis.report.study import Study, titled
+from analysis.stats.effect import estimate_effect, wins_losses_ties
+from analysis.stats.leaderboard import aggregates
+from analysis.stats.paired import as_change
+from analysis.stats.scores import Shared
 
 # Column -> its name in a table, and the lower edges of its bins where it is a count.
 _FACTORS: dict[str, tuple[str, dict[str, int]]] = {

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from analysis.effect import win_rate_matrix, wins_losses_ties
-from analysis.elo import anchor_of
-from analysis.study import Ranking, Study, extent, titled
-from analysis.tables.table import Column, Table, intervals, keyed, numbers, text
-from analysis.tidy import DATASET, SPLIT
+from analysis.report.document import Cells, Table, intervals, keyed, numbers, text
+from analysis.report.study import Ranking, Study, extent, titled
+from analysis.stats.effect import win_rate_matrix, wins_losses_ties
+from analysis.stats.leaderboard import anchor_of
+from analysis.stats.scores import DATASET, SPLIT
 from analysis.wording import seconds
 
 _COSTS = ["time_train_s", "time_infer_s", "calibration_error"]
@@ -16,7 +16,7 @@ _COSTS = ["time_train_s", "time_infer_s", "calibration_error"]
 _FEW_DATASETS = 10
 
 
-def ranked_table(title: str, ranking: Ranking, data: pd.DataFrame, columns: list[Column], caption: str) -> Table:
+def ranked_table(title: str, ranking: Ranking, data: pd.DataFrame, columns: list[Cells], caption: str) -> Table:
     heading = f"{titled(title, ranking.scope)} ({extent(ranking.shared)})"
     return Table(heading, keyed(ranking.keys, data), columns, caption, ranking.coverage)
 
@@ -81,7 +81,7 @@ def dataset_errors(study: Study) -> Iterator[Table]:
         columns = [text("Dataset", means.index), text("Type", about["problem_type"])]
         for method in means.columns:
             column = numbers(method, means[method], ".4f")
-            columns.append(Column(column.header, column.cells, best=frozenset(is_best.index[is_best[method]])))
+            columns.append(Cells(column.header, column.cells, best=frozenset(is_best.index[is_best[method]])))
         caption = "Mean over splits of 1 - AUC (binary) or log loss (multiclass)."
         yield ranked_table("Error by dataset", ranking, data, columns, caption)
 
@@ -104,8 +104,8 @@ def costs(study: Study) -> Iterator[Table]:
             text("Method", data["method"]),
             numbers("Improv. %", 100 * data["improvability"], ".2f", "min"),
             numbers("Calibration error", data["calibration_error"], ".4f", "min"),
-            Column("Fit (s)", [seconds(value) for value in data["time_train_s"]]),
-            Column("Predict (s)", [seconds(value) for value in data["time_infer_s"]]),
+            Cells("Fit (s)", [seconds(value) for value in data["time_train_s"]]),
+            Cells("Predict (s)", [seconds(value) for value in data["time_infer_s"]]),
         ]
         caption = (
             "Top-label expected calibration error. Seconds a split on the median dataset, on whichever machine ran it."

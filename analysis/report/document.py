@@ -1,0 +1,76 @@
+"""What the formats write. A table is there twice: at full precision for programs, and as rounded text for people."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from analysis.report.study import Contest
+from analysis.stats.scores import Shared
+from analysis.wording import number, printable, with_interval
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column, as people see it."""
+
+    header: str
+    cells: list[str]
+    is_text: bool = False
+    best: frozenset[int] = frozenset()  # rows to set in bold
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    data: pd.DataFrame
+    columns: list[Cells]
+    caption: str = ""  # how to read it
+    # (suite, who is compared) -> the splits used for them, from which the report says what was left out
+    coverage: dict[tuple[str, str], Shared] = field(default_factory=dict)
+
+
+def text(header: str, values: Iterable[object]) -> Cells:
+    return Cells(printable(header), ["" if pd.isna(value) else printable(str(value)) for value in values], is_text=True)
+
+
+def numbers(header: str, values: pd.Series, spec: str, best: str | None = None) -> Cells:
+    """`best` is "min" or "max"."""
+    top = values.agg(best) if best and len(values) > 1 else None
+    cells = [number(value, spec) for value in values.astype(float)]
+    return Cells(printable(header), cells, best=frozenset(row for row, value in enumerate(values) if value == top))
+
+
+def intervals(header: str, data: pd.DataFrame, name: str, spec: str, scale: float = 1) -> Cells:
+    """From the columns `name`, `name_low` and `name_high`."""
+    triples = data[[name, f"{name}_low", f"{name}_high"]].to_numpy(dtype=float) * scale
+    return Cells(header, [with_interval(value, low, high, spec) for value, low, high in triples])
+
+
+def change_column(data: pd.DataFrame) -> Cells:
+    return intervals("Error change %", data, "change", "+.1f", scale=100)
+
+
+def record_column(data: pd.DataFrame) -> Cells:
+    records = data[["wins", "losses", "ties"]].astype(float).to_numpy()
+    return Cells("W/L/T", ["-" if pd.isna(row[0]) else "/".join(f"{count:.0f}" for count in row) for row in records])
+
+
+def pair_column(data: pd.DataFrame) -> Cells:
+    return text("Pair", data["b"] + " vs " + data["a"])
+
+
+def keyed(keys: Mapping[str, object], data: pd.DataFrame) -> pd.DataFrame:
+    """Put constant columns in front, so that the parts of a table can be told apart once they are stacked."""
+    return pd.concat([pd.DataFrame(dict(keys), index=data.index), data], axis=1)
+
+
+@dataclass(frozen=True)
+class Document:
+    verdicts: list[Contest]
+    tables: dict[str, list[Table]]  # name -> its parts, such as one for each suite
+    notes: list[str]
+
+    @property
+    def every_table(self) -> list[Table]:
+        return [table for parts in self.tables.values() for table in parts]

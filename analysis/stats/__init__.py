@@ -1,0 +1,1 @@
+"""From a tidy frame of results to effects, intervals and rankings."""

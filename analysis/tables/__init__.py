@@ -1,1 +1,0 @@
-"""The tables of a report, each built from a `Study`."""
