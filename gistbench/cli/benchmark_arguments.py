@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from gistbench.harness.methods.method import Options
 
 MODEL_HELP = (
-    "a shipped model such as gist-tabicl; catboost, lightgbm, xgboost, realmlp or tabm, each also with -tuned; "
-    "random-forest; a checkpoint; a training run's folder; or file.py:factory"
+    "a shipped model such as gist-tabicl; catboost, lightgbm, xgboost, realmlp or tabm, each also with -tuned "
+    "or -bagged; random-forest; a checkpoint; a training run's folder; or file.py:factory"
 )
 READING = ("sep", "decimal", "encoding", "header_line", "sheet", "date_order")
 

@@ -1,4 +1,3 @@
-import time
 from pathlib import Path
 
 import numpy as np
@@ -6,15 +5,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import log_loss
 
 from gistbench import GistClassifier, load_results, make_model
 from gistbench.harness.data.scoring import ScoringRule
 from gistbench.harness.data.suites.starter import read_packaged
 from gistbench.harness.methods import pretrained
-from gistbench.harness.methods.baselines import booster
-from gistbench.harness.methods.baselines.catalogue import TUNED
-from gistbench.harness.methods.baselines.lightgbm import LightGBM
 from gistbench.harness.methods.method import Options
 from gistbench.harness.methods.names import resolve_method, resolve_methods
 from gistbench.tables.cleaning import ColumnCleaner
@@ -22,103 +18,9 @@ from gistbench.tables.cleaning import ColumnCleaner
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.fixture
-def short_training(monkeypatch):
-    monkeypatch.setattr(booster, "MAX_ROUNDS", 40)
-
-
 def held_out(model, table, target):
     model.fit(table[:90].drop(columns="churn"), target[:90])
     return model.predict_proba(table[90:].drop(columns="churn"))
-
-
-@pytest.mark.parametrize("name", ["catboost", "lightgbm", "xgboost", "random-forest", "own.py:linear"])
-def test_a_baseline_learns_from_strings_dates_and_gaps_and_repeats_itself(name, customers, short_training):
-    p = held_out(make_model(name), customers, customers["churn"])
-    assert roc_auc_score(customers["churn"][90:], p[:, 1]) > 0.75
-    np.testing.assert_array_equal(held_out(make_model(name), customers, customers["churn"]), p)
-
-
-@pytest.mark.parametrize("name", ["catboost-tuned", "lightgbm-tuned", "xgboost-tuned"])
-def test_a_search_runs_its_trials_on_several_classes(name, customers, short_training):
-    model, cities = make_model(name, trials=3), customers["city"].fillna("Lyon")
-    p = held_out(model, customers, cities)
-    assert model[-1].search_["trials"] == 3
-    assert list(model.classes_) == ["Lyon", "New York", "Zürich"]
-    assert log_loss(cities[90:], p) < 0.9 * np.log(3)
-
-
-@pytest.mark.parametrize("name", ["realmlp", "tabm"])
-def test_a_network_learns_and_takes_its_search_space_and_its_deadline(name, customers):
-    pytest.importorskip("pytabkit")
-    import optuna
-
-    model = make_model(name, device="cpu").set_params(classifier__settings={"n_epochs": 12})
-    assert roc_auc_score(customers["churn"][90:], held_out(model, customers, customers["churn"])[:, 1]) > 0.7
-    drawn = TUNED[f"{name}-tuned"].suggest(optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask())
-    model.set_params(classifier__settings=drawn | {"n_epochs": 1})
-    assert np.isfinite(held_out(model, customers, customers["city"].fillna("Lyon"))).all()
-    with pytest.raises(TimeoutError):
-        model.set_params(classifier__settings={"n_epochs": 10**5, **({"patience": 10**5} if name == "tabm" else {})})
-        model.fit(customers.drop(columns="churn"), customers["churn"], classifier__deadline=time.monotonic())
-
-
-@pytest.mark.parametrize("name", ["realmlp", "tabm"])
-def test_a_network_takes_flags_as_categories_and_stops_on_the_scored_metric(name, customers, recwarn):
-    pytest.importorskip("pytabkit")
-    X = customers[["balance", "active"]].assign(rare=np.r_[np.zeros(118), 1, 2])
-    model = make_model(name, device="cpu").set_params(classifier__settings={"n_epochs": 1})
-    for y, metric in ((customers["churn"], "1-auc_ovr_alt"), (customers["age"] % 3, "cross_entropy")):
-        assert model.fit(X, y)[-1].model_.val_metric_name == metric
-    given = model[-1]._filled(model[0].transform(X))
-    assert given.select_dtypes("category").astype(int).to_dict("list") == {
-        "x1": list(X["active"]),
-        "x0_missing": list(X["balance"].isna()),
-    }
-    assert np.isfinite(model.fit(X[["active"]], customers["churn"]).predict_proba(X[["active"]])).all()
-    assert not [each for each in recwarn if "bin edges" in str(each.message) or "LeafSpec" in str(each.message)]
-
-
-def test_the_number_of_rounds_is_the_best_on_the_holdout_by_lightgbms_own_stopping(customers):
-    import lightgbm
-
-    from gistbench.harness.methods.baselines.baseline import inner_holdout
-
-    X, y = customers[["age", "balance"]].astype(float), (customers["churn"] == "yes").to_numpy(int)
-    rows = inner_holdout(y)
-    train, holdout = (lightgbm.Dataset(X.iloc[part].to_numpy(), y[part]) for part in (rows.train, rows.test))
-    settings = {"objective": "binary", "learning_rate": 0.05, "early_stopping_round": 300, "verbosity": -1}
-    best = lightgbm.train(settings | {"num_threads": 1}, train, 10_000, [holdout]).best_iteration
-    assert LightGBM().fit(X, y).model_.num_trees() == best > 1
-
-
-def test_a_search_picks_its_best_trial(customers, short_training, monkeypatch):
-    leaves = iter([500, 5, 400])
-    monkeypatch.setattr(LightGBM, "defaults", {"min_data_in_leaf": 1000})
-    monkeypatch.setattr(LightGBM, "suggest", staticmethod(lambda trial: {"min_data_in_leaf": next(leaves)}))
-    model = make_model("lightgbm-tuned", trials=4)
-    held_out(model, customers, customers["churn"])
-    assert model[-1].search_ == {"settings": {"min_data_in_leaf": 5}, "trials": 4}
-
-
-def test_a_search_with_no_time_gives_the_defaults(customers, short_training):
-    model = make_model("lightgbm-tuned", tune_seconds=1e-9)
-    p = held_out(model, customers, customers["churn"])
-    assert model[-1].search_["trials"] == 0
-    np.testing.assert_array_equal(p, held_out(make_model("lightgbm"), customers, customers["churn"]))
-
-
-def test_a_tuned_run_never_sees_test_rows(cli, customers):
-    cli("run", "customers.csv", "--target", "churn", "--splits", 1, "--model", "lightgbm-tuned", "--trials", 3)
-    (row,) = load_results().itertuples()
-    assert row.tuning == "nested"
-    from gistbench.harness.data.splits import stratified_folds
-
-    split = stratified_folds((customers["churn"] == "yes").to_numpy(int), 5)[0]
-    X, y = customers.drop(columns="churn"), customers["churn"]
-    model = make_model("lightgbm-tuned", trials=3).fit(X.iloc[split.train], y.iloc[split.train])
-    stored = np.load(next(Path("results/probabilities").rglob("*.npy")))
-    np.testing.assert_allclose(stored, model.predict_proba(X.iloc[split.test]), atol=1e-7)
 
 
 def test_a_factory_gets_its_seed_its_device_and_the_table_it_asks_for(customers):

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from sklearn.pipeline import Pipeline
 
-from gistbench.harness.methods.baselines.catalogue import BASELINES, TUNED
-from gistbench.harness.methods.conventional import conventional
+from gistbench.harness.methods.conventional import CONVENTIONAL, conventional
 from gistbench.harness.methods.factories import factory
 from gistbench.harness.methods.method import Method, Options
 from gistbench.harness.methods.pretrained import pretrained
@@ -79,7 +78,7 @@ def _resolve(spec: str, options: Options) -> dict[str, Method]:
     if "=" in spec and not any(Path(path).expanduser().is_file() for path in _files_named_by(spec)):
         label, _, name = (part.strip() for part in spec.partition("="))
     path = Path(name).expanduser()
-    if name in BASELINES | TUNED:
+    if name in CONVENTIONAL:
         return {label or name: conventional(name, options)}
     if name in model_names():
         return {label or name: pretrained(name, options)}
@@ -124,4 +123,4 @@ def _distinct(label: str, prefix: str) -> str:
 
 
 def _built_in() -> list[str]:
-    return [*model_names(), *BASELINES, *TUNED]
+    return [*model_names(), *CONVENTIONAL]

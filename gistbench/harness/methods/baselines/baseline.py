@@ -11,29 +11,48 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from gistbench._errors import UserError
 from gistbench.harness.data.splits import Split, stratified_folds
 
 if TYPE_CHECKING:
     from optuna import Trial
 
-# Part of every baseline's result key: raise it when code in this package changes a prediction.
-BASELINE_VERSION = 2
 INNER_FOLDS = 8
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Baseline(ClassifierMixin, BaseEstimator, ABC):
-    """`settings` go to the library under its own names, on top of `defaults`."""
+    """`settings` go to the library under its own names, on top of `defaults`.
+
+    A `fold` makes this one model of a bag: it stops on that inner fold, and never trains on it.
+    """
 
     # The module that does the work, and the names under which it may be installed.
     library: ClassVar[str]
     distributions: ClassVar[tuple[str, ...]]
     defaults: ClassVar[dict[str, Any]]
+    # Part of the result key: raise it in a subclass when a change to the code moves that baseline's predictions.
+    version: ClassVar[int] = 2
     uses_device: ClassVar[bool] = False
+    # Only a baseline that stops on a holdout has a `-bagged` form.
+    uses_holdout: ClassVar[bool] = True
+    largest_number: ClassVar[float] = FLOAT32_MAX
 
-    def __init__(self, settings: dict[str, Any] | None = None, random_state: int = 0, device: str = "auto") -> None:
+    # What a pickle from before these attributes reads.
+    fold: int | None = None
+    huge_columns_: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        settings: dict[str, Any] | None = None,
+        random_state: int = 0,
+        device: str = "auto",
+        fold: int | None = None,
+    ) -> None:
         self.settings = settings
         self.random_state = random_state
         self.device = device
+        self.fold = fold
 
     @staticmethod
     def suggest(trial: "Trial") -> dict[str, Any]:
@@ -53,32 +72,46 @@ class Baseline(ClassifierMixin, BaseEstimator, ABC):
         check_classification_targets(y)
         self.classes_, codes = np.unique(np.asarray(y), return_inverse=True)
         if len(self.classes_) < 2:
-            raise ValueError("The training rows hold one class.")
-        self.model_ = self._train(X, codes.ravel(), {**self.defaults, **(self.settings or {})}, deadline)
+            raise UserError("The training rows hold one class.")
+        self.huge_columns_ = self._beyond_range(X)
+        self.model_ = self._train(
+            self._in_range(X), codes.ravel(), {**self.defaults, **(self.settings or {})}, deadline
+        )
         if has_passed(deadline):
             raise TimeoutError
         return self
 
     def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
         check_is_fitted(self)
-        probabilities = np.asarray(self._probabilities(X), dtype=np.float64)
+        probabilities = np.asarray(self._probabilities(self._in_range(X)), dtype=np.float64)
         return np.column_stack([1 - probabilities, probabilities]) if probabilities.ndim == 1 else probabilities
 
     def predict(self, X: pd.DataFrame) -> np.ndarray:
         probabilities = self.predict_proba(X)
         return self.classes_[probabilities.argmax(axis=1)]
 
+    def _beyond_range(self, X: pd.DataFrame) -> tuple[str, ...]:
+        return tuple(
+            name for name, column in X.select_dtypes("float").items() if column.abs().max() > self.largest_number
+        )
+
+    def _in_range(self, X: pd.DataFrame) -> pd.DataFrame:
+        """A column too large for the library in training keeps its order, on a log scale. Others are clipped."""
+        X = X.assign(**{name: np.arcsinh(X[name]) for name in self.huge_columns_})
+        limit = self.largest_number
+        return X.assign(**{name: X[name].clip(-limit, limit) for name in self._beyond_range(X)})
+
 
 def has_passed(deadline: float | None) -> bool:
     return time.monotonic() >= (math.inf if deadline is None else deadline)
 
 
-def inner_holdout(y: np.ndarray) -> Split:
+def inner_holdout(y: np.ndarray, position: int | None = None) -> Split:
     """One stratified eighth of the rows to stop on. The only row of a class stays in training."""
-    fold = stratified_folds(y, INNER_FOLDS)[0]
+    fold = stratified_folds(y, INNER_FOLDS)[position or 0]
     alone = np.bincount(y)[y[fold.test]] == 1
     if alone.all():
-        raise ValueError(f"{len(y)} rows are too few to hold some out for early stopping.")
+        raise UserError(f"{len(y)} rows are too few to hold some out for early stopping.")
     return Split(np.concatenate([fold.train, fold.test[alone]]), fold.test[~alone])
 
 

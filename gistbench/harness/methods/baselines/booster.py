@@ -1,7 +1,6 @@
 """Gradient boosting: find the number of rounds on a holdout, then train for that many on all rows."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +9,6 @@ import pandas as pd
 from gistbench.harness.methods.baselines.baseline import Baseline, has_passed, inner_holdout
 
 MAX_ROUNDS = 10_000
-
-
-class Watch(NamedTuple):
-    """Rows to compute the log loss of after each round, and whom to ask, with that loss, whether to stop."""
-
-    X: pd.DataFrame
-    y: np.ndarray
-    should_stop: Callable[[float], bool]
 
 
 class Patience:
@@ -38,15 +29,25 @@ class Patience:
         return waited >= max(0.3 * self.best_n_rounds + 20, self.least) or has_passed(self.deadline)
 
 
+class Watch(NamedTuple):
+    """Rows to compute the log loss of after each round. A fit leaves its best round in `patience`."""
+
+    X: pd.DataFrame
+    y: np.ndarray
+    patience: Patience
+
+
 class Booster(Baseline):
     @abstractmethod
     def _boost(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], rounds: int, watch: Watch | None) -> Any:
         """The library's model after at most so many rounds. Predictions use its first `n_rounds_` only."""
 
     def _train(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], deadline: float | None) -> Any:
-        rows, patience = inner_holdout(y), Patience(len(y), deadline)
-        watch = Watch(X.iloc[rows.test], y[rows.test], patience.is_spent)
+        rows, patience = inner_holdout(y, self.fold), Patience(len(y), deadline)
+        watch = Watch(X.iloc[rows.test], y[rows.test], patience)
         model = self._boost(X.iloc[rows.train], y[rows.train], settings, MAX_ROUNDS, watch)
         self.n_rounds_ = patience.best_n_rounds
-        # A trial only has to rank settings, which it can do without the second fit.
-        return self._boost(X, y, settings, self.n_rounds_, None) if deadline is None else model
+        # A trial only has to rank settings, and a bag sees all rows through its other models.
+        if deadline is not None or self.fold is not None:
+            return model
+        return self._boost(X, y, settings, self.n_rounds_, None)

@@ -1,5 +1,6 @@
-"""CatBoost, with TabArena's defaults and search space."""
+"""CatBoost, with TabArena's learning rate and search space."""
 
+import time
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -12,11 +13,18 @@ from gistbench.harness.methods.hardware import n_threads
 if TYPE_CHECKING:
     from optuna import Trial
 
+# On long tables TabArena's fixed patience falls to 20, and it relies on the part that grows with the best round.
+LEAST_PATIENCE = 100
+TIMED_ROUNDS = 20
+
 
 class CatBoost(Booster):
     library = "catboost"
     distributions = ("catboost",)
-    defaults: ClassVar = {"learning_rate": 0.05}
+    # Unless told, CatBoost computes target statistics, a set for each class, for every column of over two levels and
+    # for their combinations. That can cost ten times the rest of a round. TabArena's search starts at 8.
+    defaults: ClassVar = {"learning_rate": 0.05, "one_hot_max_size": 10}
+    version = 3
 
     @staticmethod
     def suggest(trial: "Trial") -> dict[str, Any]:
@@ -35,25 +43,37 @@ class CatBoost(Booster):
     def _boost(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], rounds: int, watch: Watch | None) -> Any:
         import catboost
 
-        loss = "Logloss" if len(self.classes_) == 2 else "MultiClass"
+        is_binary = len(self.classes_) == 2
+        # CatBoost's defaults, spelled out because it lowers both in a fit of under 200 rounds, as a refit may be.
+        steady = {"max_ctr_complexity": 4, "leaf_estimation_iterations": 10 if is_binary else 1}
         model = catboost.CatBoostClassifier(
-            loss_function=loss,
+            loss_function="Logloss" if is_binary else "MultiClass",
             iterations=rounds,
             random_seed=self.random_state,
             thread_count=n_threads(),
             allow_writing_files=False,
             logging_level="Silent",
-            **settings,
+            **steady | settings,
         )
         if watch is None:
             return model.fit(_pool(X, y))
-        should_stop = watch.should_stop
+        # A callback is handed the whole history in every round, at a cost quadratic in the rounds. Without one,
+        # the patience is fixed, and a deadline has to become a number of rounds.
+        patience, allowed = watch.patience, rounds
+        if patience.deadline is not None:
+            allowed = min(rounds, self._rounds_before(patience.deadline, X, y, settings))
+        model.set_params(iterations=allowed, early_stopping_rounds=max(patience.least, LEAST_PATIENCE))
+        model.fit(_pool(X, y), eval_set=_pool(watch.X, watch.y), use_best_model=False)
+        if model.tree_count_ == allowed < rounds:
+            raise TimeoutError
+        patience.best_n_rounds = model.get_best_iteration() + 1
+        return model
 
-        class Continue:
-            def after_iteration(self, state: Any) -> bool:
-                return not should_stop(state.metrics["validation"][loss][-1])
-
-        return model.fit(_pool(X, y), eval_set=_pool(watch.X, watch.y), use_best_model=False, callbacks=[Continue()])
+    def _rounds_before(self, deadline: float, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any]) -> int:
+        started = time.monotonic()
+        self._boost(X, y, settings, TIMED_ROUNDS, None)
+        now = time.monotonic()
+        return max(1, int(TIMED_ROUNDS * (deadline - now) / (now - started)))
 
     def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
         return self.model_.predict_proba(_pool(X), ntree_end=self.n_rounds_, thread_count=n_threads())

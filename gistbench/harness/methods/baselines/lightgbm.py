@@ -17,6 +17,8 @@ class LightGBM(Booster):
     library = "lightgbm"
     distributions = ("lightgbm",)
     defaults: ClassVar = {"learning_rate": 0.05}
+    # It bins numbers as float64.
+    largest_number = np.inf
 
     @staticmethod
     def suggest(trial: "Trial") -> dict[str, Any]:
@@ -47,7 +49,7 @@ class LightGBM(Booster):
             return lightgbm.train(settings, train, rounds)
 
         def stop_when_told(state: Any) -> None:
-            if watch.should_stop(state.evaluation_result_list[0][2]):
+            if watch.patience.is_spent(state.evaluation_result_list[0][2]):
                 raise lightgbm.EarlyStopException(state.iteration, state.evaluation_result_list)
 
         holdout = train.create_valid(watch.X.to_numpy(np.float64), watch.y)

@@ -24,10 +24,18 @@ def _without_noise() -> Iterator[None]:
         yield
 
 
+def _device_name(device: str) -> str:
+    """pytabkit knows `cpu`, `mps` and `cuda:N`. torch also says `cuda` and `mps:0`."""
+    kind, _, index = resolve_device(device).partition(":")
+    return f"cuda:{index or 0}" if kind == "cuda" else kind
+
+
 class NeuralBaseline(Baseline):
     library = "pytabkit"
     distributions = ("pytabkit",)
     uses_device = True
+    # pytabkit divides by a column's spread in float32, and a quotient that overflows ends as NaN.
+    largest_number = 1e30
 
     @abstractmethod
     def _network(self, **settings: Any) -> Any:
@@ -39,11 +47,11 @@ class NeuralBaseline(Baseline):
         numbers = X.drop(columns=X.columns[categorical_positions(X)])
         self.means_, self.with_gaps_ = numbers.mean().fillna(0), list(numbers.columns[numbers.isna().any()])
         self.flags_ = list(numbers.columns[numbers.isin([0, 1]).all()])
-        rows = inner_holdout(y)
+        rows = inner_holdout(y, self.fold)
         # Unlike its trees, TabArena's networks stop on the metric that they are scored by.
         by_auc = len(self.classes_) == len(np.unique(y[rows.test])) == 2
         network = self._network(
-            device=resolve_device(self.device),
+            device=_device_name(self.device),
             n_threads=n_threads(),
             random_state=self.random_state,
             val_metric_name="1-auc_ovr_alt" if by_auc else "cross_entropy",

@@ -14,6 +14,7 @@ class RandomForest(Baseline):
     distributions = ("scikit-learn",)
     # The cap on leaves keeps a forest on 100,000 rows under 1 GB.
     defaults: ClassVar = {"n_estimators": 300, "max_leaf_nodes": 15_000}
+    uses_holdout = False
 
     def _train(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], deadline: float | None) -> Any:
         from sklearn.ensemble import RandomForestClassifier

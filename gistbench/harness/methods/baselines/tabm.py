@@ -1,6 +1,11 @@
 """TabM (Gorishniy et al., 2025), with TabArena's defaults and search space."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
 
 from gistbench.harness.methods.baselines.neural import NeuralBaseline
 
@@ -16,6 +21,7 @@ class TabM(NeuralBaseline):
         "weight_decay": 3e-4,
         "gradient_clipping_norm": 1.0,
     }
+    version = 3
 
     @staticmethod
     def suggest(trial: "Trial") -> dict[str, Any]:
@@ -37,3 +43,32 @@ class TabM(NeuralBaseline):
         from pytabkit import TabM_D_Classifier
 
         return TabM_D_Classifier(**settings)
+
+    def _train(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], deadline: float | None) -> Any:
+        with _true_log_loss():
+            return super()._train(X, y, settings, deadline)
+
+
+@contextmanager
+def _true_log_loss() -> Iterator[None]:
+    """pytabkit 1.8 scores TabM's holdout by handing probabilities to a metric that expects logits.
+
+    That loss is bounded, so it keeps falling while the network grows overconfident. No argument takes another metric.
+    """
+    from pytabkit.models.alg_interfaces import tabm_interface
+
+    metrics = tabm_interface.Metrics
+
+    class OfProbabilities:
+        @staticmethod
+        def apply(predicted: Any, y: Any, metric_name: str) -> Any:
+            # Logarithms, should a later pytabkit pass them, are negative.
+            if metric_name == "cross_entropy" and (predicted >= 0).all():
+                predicted = predicted.clamp(min=1e-30).log()
+            return metrics.apply(predicted, y, metric_name)
+
+    tabm_interface.Metrics = OfProbabilities
+    try:
+        yield
+    finally:
+        tabm_interface.Metrics = metrics

@@ -41,7 +41,7 @@ class XGBoost(Booster):
         settings = {**task, "nthread": n_threads(), "seed": self.random_state, **settings}
         if watch is None:
             return xgboost.train(settings, _matrix(X, y), rounds)
-        should_stop = watch.should_stop
+        should_stop = watch.patience.is_spent
 
         class Stop(xgboost.callback.TrainingCallback):
             def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
