@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gistbench.harness.data.digests import digest_of
+from gistbench.harness.data.records import digest_of
 from gistbench.harness.results.store import DatasetRequest, Outcome, ResultStore, RunRequest
 
 SPLITS = [30] * 12 + [9] * 26

@@ -15,10 +15,10 @@ from gistbench.cli.arguments import count, duration
 
 if TYPE_CHECKING:
     from gistbench.harness.data.sources import Source
-    from gistbench.harness.data.suites.suite import Suite
+    from gistbench.harness.data.suite import Suite
     from gistbench.harness.methods.method import Method
     from gistbench.harness.running.plan import Plan
-    from gistbench.harness.running.pools import Pool
+    from gistbench.harness.running.workers import Pool
 
 logger = logging.getLogger(__name__)
 
@@ -118,8 +118,8 @@ def _suite(args: argparse.Namespace) -> "Suite":
 
 
 def _pool(args: argparse.Namespace, methods: Mapping[str, "Method"]) -> "Pool":
-    from gistbench.harness.running.pools import LocalPool
     from gistbench.harness.running.ray_pool import RayPool
+    from gistbench.harness.running.workers import LocalPool
 
     if args.ray:
         return RayPool(args.ray, args.jobs, args.timeout)

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gistbench.harness.data.suites import openml_tasks
+from gistbench.harness.data.suites import openml as openml_suites
 
 FACTORIES = '''
 import os, signal, time
@@ -142,7 +142,7 @@ def server(monkeypatch):
         for setting in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_IMPLICIT_TOKEN"):
             monkeypatch.setattr(f"huggingface_hub.constants.{setting}", True)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(openml_tasks, "SILENCE_LIMIT_S", 5)
+        monkeypatch.setattr(openml_suites, "SILENCE_LIMIT_S", 5)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.closing.set()

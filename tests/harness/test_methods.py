@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss
 
 from gistbench import GistClassifier, load_results, make_model
-from gistbench.harness.data.scoring import ScoringRule
+from gistbench.harness.data.suite import ScoringRule
 from gistbench.harness.data.suites.starter import read_packaged
 from gistbench.harness.methods import pretrained
 from gistbench.harness.methods.method import Options

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from gistbench import load_results
-from gistbench.harness.data.dataset_store import read_stored
-from gistbench.harness.data.suites import openml_tasks
+from gistbench.harness.data.sources import read_stored
+from gistbench.harness.data.suites import openml as openml_suites
 from gistbench.harness.data.suites.tabarena import TASKS
 
 API = "/api/v1/xml"
@@ -139,7 +139,7 @@ def test_a_failed_download_says_what_to_do_and_leaves_the_store_intact(cli, open
     cli("fetch", "tabarena", "--datasets", "churn")
     openml.faults[part] = fault
     with monkeypatch.context() as patch:
-        patch.setattr(openml_tasks, "SILENCE_LIMIT_S", 0.3 if fault == "stall" else 5)
+        patch.setattr(openml_suites, "SILENCE_LIMIT_S", 0.3 if fault == "stall" else 5)
         status, _, err = cli("fetch", "tabarena", "--datasets", "heloc")
     assert status == 2
     assert all(words in err for words in ("Could not download heloc", "--data DIR", "--from DIR"))

@@ -10,8 +10,8 @@ import pytest
 
 from gistbench import load_results
 from gistbench._files import cache_folder
-from gistbench.harness.data.dataset_store import read_stored, store_folder
-from gistbench.harness.results import index as result_index
+from gistbench.harness.data.sources import read_stored, store_folder
+from gistbench.harness.results import folders
 from gistbench.harness.results.store import ResultStore
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -64,7 +64,7 @@ def test_a_folder_copied_in_part_is_refused(folder, part, message):
 
 
 def test_the_index_saves_reading_and_hides_no_change(folder, monkeypatch):
-    monkeypatch.setattr(result_index, "MIN_INDEXED_FILES", 1)
+    monkeypatch.setattr(folders, "MIN_INDEXED_FILES", 1)
     first = load_results(folder)
     with monkeypatch.context() as patch:
         patch.delattr(ResultStore, "read_outcome")

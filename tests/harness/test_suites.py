@@ -11,9 +11,8 @@ import pytest
 
 from gistbench import load_results
 from gistbench._downloads import root_cause
-from gistbench.harness.data.dataset_store import read_stored
 from gistbench.harness.data.non_iid import NonIidHandling
-from gistbench.harness.data.sources import Source
+from gistbench.harness.data.sources import Source, read_stored
 from gistbench.harness.data.suites import beyondarena, talent
 from gistbench.harness.data.suites.catalogue import SUITES
 from gistbench.harness.data.suites.tabarena import TASKS

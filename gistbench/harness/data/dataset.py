@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gistbench.harness.data.digests import array_checksum, digest_of
 from gistbench.harness.data.non_iid import NonIidHandling
+from gistbench.harness.data.records import array_checksum, digest_of
 from gistbench.harness.data.splits import Split
 
 

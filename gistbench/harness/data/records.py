@@ -1,12 +1,23 @@
-"""Small JSON files that are written whole or not at all, and that know their format version and their checksum."""
+"""Digests that are the same on every machine, and small JSON files that know their format version and checksum."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gistbench._files import write_atomically
-from gistbench.harness.data.digests import digest_of
+
+
+def digest_of(value: Any) -> str:
+    """64 bits of the SHA-256 of a JSON value: short enough for a folder's name, and ample against accidents."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
+
+
+def array_checksum(values: np.ndarray, dtype: str) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values, dtype=dtype).tobytes()).hexdigest()
 
 
 class DamagedFileError(ValueError):

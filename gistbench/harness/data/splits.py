@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gistbench.harness.data.digests import array_checksum, digest_of
+from gistbench.harness.data.records import array_checksum, digest_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from sklearn.pipeline import Pipeline
 
-from gistbench.harness.data.digests import digest_of
+from gistbench.harness.data.records import digest_of
 from gistbench.tables.cleaning import CLEANING_VERSION
 
 SEED = 0

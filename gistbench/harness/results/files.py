@@ -1,4 +1,4 @@
-"""Read a table of results from CSV or Parquet: one that `gistbench report` printed, or one of TabArena's."""
+"""The columns of the frame of results, and reading one from CSV or Parquet: our own export, or one of TabArena's."""
 
 import csv
 import logging
@@ -9,13 +9,46 @@ import pandas as pd
 
 from gistbench._spreadsheets import as_written
 from gistbench.harness.data.suites.catalogue import SUITES
-from gistbench.harness.results.columns import COLUMNS, REQUIRED
 from gistbench.tables.cells import SEPARATORS, cells_of_text
 from gistbench.tables.parquet import read_parquet
 from gistbench.tables.spellings import GAPS, TRUTH
 
 logger = logging.getLogger(__name__)
 
+REQUIRED = ("dataset", "fold", "method", "problem_type", "metric_error")
+COLUMNS: dict[str, type] = {
+    "dataset": str,
+    "fold": int,
+    "method": str,
+    "problem_type": str,
+    "metric_error": float,
+    "suite": str,
+    "status": str,
+    "failure": str,
+    "time_train_s": float,
+    "time_infer_s": float,
+    "arch": str,
+    "arm": str,
+    "beta": float,
+    "train_seed": int,
+    "stage": int,
+    "recipe": str,
+    "digest": str,
+    "created": str,
+    "splits_asked": int,
+    "splits_official": int,
+    "datasets_official": int,
+    "n_rows": int,
+    "n_test": int,
+    "n_features": int,
+    "n_classes": int,
+    "regime": str,
+    "calibration_error": float,
+    "n_parameters": int,
+    "tuning": str,
+    "settings": str,
+    "provenance": str,
+}
 NEEDS_COLUMNS = f"A table of results needs the columns {', '.join(REQUIRED)}."
 NO_NUMBER = {*GAPS, "none"}
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gistbench.harness.results.columns import COLUMNS
-from gistbench.harness.results.files import read_result_file
+from gistbench.harness.results.files import COLUMNS, read_result_file
 from gistbench.harness.results.folders import read_folders
 
 logger = logging.getLogger(__name__)

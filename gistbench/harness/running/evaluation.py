@@ -12,8 +12,8 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from gistbench.harness.data.dataset import Dataset
-from gistbench.harness.data.digests import digest_of
-from gistbench.harness.data.scoring import SCORING_VERSION, ScoringRule, calibration_error
+from gistbench.harness.data.records import digest_of
+from gistbench.harness.data.suite import SCORING_VERSION, ScoringRule, calibration_error
 from gistbench.harness.methods.hardware import describe_environment
 from gistbench.harness.methods.method import SEED, Method
 from gistbench.harness.results.store import Outcome

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from gistbench.harness.data.dataset import Dataset
 from gistbench.harness.methods.method import Method
 from gistbench.harness.running.evaluation import Result, Task
-from gistbench.harness.running.worker import Worker
+from gistbench.harness.running.workers import Worker
 
 # How often a task is started again after its node was lost.
 RETRIES = 3

@@ -12,7 +12,7 @@ from gistbench._downloads import download_from_hub
 from gistbench.harness.data.dataset import Dataset, build_dataset
 from gistbench.harness.data.non_iid import NonIidHandling
 from gistbench.harness.data.splits import Split
-from gistbench.harness.data.suites.suite import FLOAT32_SCORING, Reader, Suite
+from gistbench.harness.data.suite import FLOAT32_SCORING, Reader, Suite
 from gistbench.tables.parquet import read_parquet
 
 logger = logging.getLogger(__name__)

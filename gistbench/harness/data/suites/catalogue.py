@@ -1,9 +1,9 @@
 """The table of suites."""
 
+from gistbench.harness.data.suite import Suite
 from gistbench.harness.data.suites.beyondarena import BEYONDARENA
-from gistbench.harness.data.suites.openml_suites import openml_suite
+from gistbench.harness.data.suites.openml import openml_suite
 from gistbench.harness.data.suites.starter import STARTER
-from gistbench.harness.data.suites.suite import Suite
 from gistbench.harness.data.suites.tabarena import TABARENA
 from gistbench.harness.data.suites.talent import TALENT
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gistbench.harness.data.dataset import Dataset, encode_labels, standard_table
 from gistbench.harness.data.splits import Split, grouped_folds, stratified_folds, temporal_folds
-from gistbench.harness.data.suites.suite import FLOAT32_SCORING, Suite
+from gistbench.harness.data.suite import FLOAT32_SCORING, Suite
 from gistbench.tables.cells import header_doubt
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from gistbench.harness.data.dataset import Dataset, build_dataset
 from gistbench.harness.data.splits import stratified_folds
-from gistbench.harness.data.suites.suite import FLOAT32_SCORING, Suite
+from gistbench.harness.data.suite import FLOAT32_SCORING, Suite
 
 TABLES = Path(__file__).parent / "starter_tables"
 N_FOLDS = 5

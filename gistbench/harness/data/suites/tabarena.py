@@ -8,8 +8,8 @@ import numpy as np
 
 from gistbench.harness.data.dataset import Dataset, build_dataset
 from gistbench.harness.data.splits import Split
-from gistbench.harness.data.suites.openml_tasks import download_task
-from gistbench.harness.data.suites.suite import FLOAT32_SCORING, Reader, Suite
+from gistbench.harness.data.suite import FLOAT32_SCORING, Reader, Suite
+from gistbench.harness.data.suites.openml import download_task
 from gistbench.tables.parquet import read_parquet
 
 FOLDS_PER_REPEAT = 3

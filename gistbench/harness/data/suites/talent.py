@@ -13,9 +13,8 @@ import pandas as pd
 from gistbench._downloads import download_from_hub
 from gistbench._files import cache_folder
 from gistbench.harness.data.dataset import Dataset, build_dataset, encode_labels
-from gistbench.harness.data.scoring import ScoringRule
 from gistbench.harness.data.splits import Split, stratified_folds
-from gistbench.harness.data.suites.suite import Reader, Suite
+from gistbench.harness.data.suite import Reader, ScoringRule, Suite
 
 NAMES = Path(__file__).with_name("talent_datasets.txt").read_text(encoding="utf-8").split()
 N_FOLDS = 5

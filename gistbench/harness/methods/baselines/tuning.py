@@ -9,8 +9,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from gistbench.harness.data.scoring import ScoringRule
 from gistbench.harness.data.splits import Split, stratified_folds
+from gistbench.harness.data.suite import ScoringRule
 from gistbench.harness.methods.baselines.baseline import Baseline, has_passed
 
 TRIALS = 30
