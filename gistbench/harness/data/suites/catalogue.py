@@ -3,11 +3,12 @@
 from gistbench.harness.data.suite import Suite
 from gistbench.harness.data.suites.beyondarena import BEYONDARENA
 from gistbench.harness.data.suites.openml import openml_suite
+from gistbench.harness.data.suites.screen import SCREEN
 from gistbench.harness.data.suites.starter import STARTER
 from gistbench.harness.data.suites.tabarena import TABARENA
 from gistbench.harness.data.suites.talent import TALENT
 
-SUITES = {suite.name: suite for suite in (STARTER, TABARENA, TALENT, BEYONDARENA)}
+SUITES = {suite.name: suite for suite in (STARTER, SCREEN, TABARENA, TALENT, BEYONDARENA)}
 
 
 def is_suite(name: str) -> bool:
