@@ -7,14 +7,23 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
 from pathlib import Path
-from types import ModuleType
-from typing import Any, Self
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple, Self
 
 from gistbench._errors import UserError
 
 _OUR_PACKAGES = ("gistbench", "prior", "training", "analysis")
+
+
+class OwnModule(NamedTuple):
+    """A module of the user's: neither Python's, nor ours, nor a release installed from a package."""
+
+    name: str
+    file: Path
+    source: bytes
 
 
 @dataclass(frozen=True)
@@ -24,8 +33,8 @@ class UserCode:
     path: Path
     name: str
     source: bytes = field(repr=False)
-    # The user's own modules that the file imports, directly or not, as (dotted name, source) in order of name.
-    imported: tuple[tuple[str, bytes], ...] = field(repr=False)
+    # What the file imports, directly or not, in order of name.
+    imported: tuple[OwnModule, ...] = field(repr=False)
 
     @classmethod
     def read(cls, target: str) -> Self:
@@ -35,33 +44,80 @@ class UserCode:
             raise UserError(f"{target!r} names nothing in a file. Write it as file.py:name.")
         if not (path := Path(location).expanduser().resolve()).is_file():
             raise UserError(f"There is no Python file {location}, for {target}.")
-        return cls(path, name, path.read_bytes(), own_imports(path))
+        source = path.read_bytes()
+        return cls(path, name, source, _own_imports(source, path.parent))
+
+    @classmethod
+    def of_module(cls, module: str, name: str) -> Self:
+        """For `module:name`: as if a file in the working directory imported that name."""
+        source = f"from {module} import {name}".encode()
+        return cls(Path.cwd() / module, name, source, _own_imports(source, Path.cwd()))
 
     @property
     def content(self) -> bytes:
         """All the code, for digests. Of a file that imports none of the user's modules, this is the file's bytes."""
-        return self.source + b"".join(b"\0%s\0%s" % (name.encode(), source) for name, source in self.imported)
+        return self.source + b"".join(b"\0%s\0%s" % (each.name.encode(), each.source) for each in self.imported)
 
     @property
     def digest(self) -> str:
         return hashlib.sha256(self.content + self.name.encode()).hexdigest()[:16]
 
     def load(self) -> Any:
+        _IMPORTER.offer(self.imported, self.path.parent)
         try:
             module = _run(self.path, self.source, self.imported)
         except (Exception, SystemExit) as error:
             raise UserError(f"{self.path} could not be loaded: {type(error).__name__}: {error}") from error
+        sys.modules[module.__name__] = module
         if not callable(found := getattr(module, self.name, None)):
             raise UserError(f"{self.path} has no function or class {self.name!r}.")
         return found
 
 
+class _Importer:
+    """Makes `import` run the source that was read and digested, whatever is on the disk or was imported before."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, OwnModule] = {}
+        # The names of the modules of each piece of code.
+        self.families: set[frozenset[str]] = set()
+        self.added_folders: set[str] = set()
+
+    def offer(self, imported: tuple[OwnModule, ...], folder: Path) -> None:
+        # Last, so that none of the file's neighbours hides an installed package.
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
+            self.added_folders.add(str(folder))
+        if imported and self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+        self.families.add(frozenset(each.name for each in imported))
+        changed = {each.name for each in imported if self.modules.get(each.name, each) != each}
+        # Whole families go, since a module that did not change may hold on to one that did.
+        for name in {name for family in self.families if family & changed for name in family}:
+            parent, _, child = name.rpartition(".")
+            sys.modules.pop(name, None)
+            getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
+        self.modules |= {each.name: each for each in imported}
+
+    def find_spec(self, name: str, path: Any, target: ModuleType | None = None) -> ModuleSpec | None:
+        if target is not None:  # `importlib.reload` asks for what is on the disk.
+            return None
+        if own := self.modules.get(name):
+            return spec_from_file_location(name, own.file, loader=_SourceAsRead(name, str(own.file)))
+        is_folder = any(other.startswith(f"{name}.") for other in self.modules)
+        return ModuleSpec(name, None, is_package=True) if is_folder and not PathFinder.find_spec(name, path) else None
+
+
+class _SourceAsRead(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(_IMPORTER.modules[fullname].source, self.path, "exec")
+
+
+_IMPORTER = _Importer()
+
+
 @cache
-def _run(path: Path, source: bytes, imported: tuple[tuple[str, bytes], ...]) -> ModuleType:
-    # Last, so that the file finds its neighbours and none of them hides an installed package.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    importlib.invalidate_caches()
+def _run(path: Path, source: bytes, imported: tuple[OwnModule, ...]) -> ModuleType:
     module = ModuleType(f"gistbench_factory_{hashlib.sha256(source).hexdigest()[:8]}")
     module.__file__ = str(path)
     # Dataclasses and pickle look a class's module up by name.
@@ -70,25 +126,31 @@ def _run(path: Path, source: bytes, imported: tuple[tuple[str, bytes], ...]) -> 
     return module
 
 
-def own_imports(path: Path) -> tuple[tuple[str, bytes], ...]:
+def _own_imports(source: bytes, folder: Path) -> tuple[OwnModule, ...]:
     """Found by reading, not by running, so that an import inside a function counts too."""
-    found: dict[str, bytes] = {}
-    pending = list(_imported_names(path.read_bytes(), package=""))
+    importlib.invalidate_caches()
+    # The folder of a file that was loaded earlier may have modules of the same names.
+    places = [*(place for place in sys.path if place not in _IMPORTER.added_folders), str(folder)]
+    found: dict[str, OwnModule] = {}
+    pending = list(_imported_names(source, package=""))
     while pending:
         name = pending.pop()
-        if name not in found and (file := _own_file(name, path.parent)) is not None:
-            found[name] = file.read_bytes()
-            pending += _imported_names(found[name], name if file.stem == "__init__" else name.rpartition(".")[0])
-    return tuple(sorted(found.items()))
+        if name not in found and (file := _own_file(name, places)) is not None:
+            found[name] = OwnModule(name, file, file.read_bytes())
+            pending += _imported_names(found[name].source, name if file.stem == "__init__" else name.rpartition(".")[0])
+    return tuple(sorted(found.values()))
+
+
+def syntax_nodes(source: bytes) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):  # Running the file reports it.
+        return []
 
 
 def _imported_names(source: bytes, package: str) -> Iterator[str]:
     """Every dotted name that an import statement may load, with the packages above it."""
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError):  # Running the file reports it.
-        return
-    for node in nodes:
+    for node in syntax_nodes(source):
         if isinstance(node, ast.Import | ast.ImportFrom):
             base = []
             if isinstance(node, ast.ImportFrom):
@@ -98,14 +160,13 @@ def _imported_names(source: bytes, package: str) -> Iterator[str]:
                 yield from (".".join(parts[:length]) for length in range(1, len(parts) + 1))
 
 
-def _own_file(name: str, folder: Path) -> Path | None:
-    """The source of a module that is neither Python's, nor ours, nor a release installed from a package."""
-    parts, places = name.split("."), [*sys.path, str(folder)]
-    if parts[0] in sys.stdlib_module_names or parts[0] in _OUR_PACKAGES:
+def _own_file(name: str, places: list[str]) -> Path | None:
+    parts = name.split(".")
+    if parts[0] in sys.stdlib_module_names or parts[0] in (*_OUR_PACKAGES, "__main__"):
         return None
     for part in parts:
         if (spec := PathFinder.find_spec(part, places)) is None:
             return None
         places = list(spec.submodule_search_locations or [])
     file = Path(spec.origin or "") if spec else Path()
-    return file if file.suffix == ".py" and not {"site-packages", "dist-packages"} & set(file.parts) else None
+    return file.absolute() if file.suffix == ".py" and not {"site-packages", "dist-packages"} & {*file.parts} else None

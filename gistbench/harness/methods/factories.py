@@ -1,16 +1,16 @@
 """A user's `file.py:factory` or `module:factory` as a method. `docs/methods.md` states the contract."""
 
+import ast
 import contextlib
 import hashlib
 import importlib
 import inspect
+import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +19,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
+from gistbench._errors import UserError
+from gistbench._files import file_checksum
+from gistbench._user_code import UserCode, syntax_nodes
 from gistbench.harness.data.dataset import standard_table
 from gistbench.harness.methods.hardware import resolve_device
 from gistbench.harness.methods.method import SEED, Method, Options, installed_versions
@@ -27,6 +30,7 @@ from gistbench.tables.cleaning import ColumnCleaner
 # Part of the key of every factory's result: raise it when what a classifier is given changes.
 CONTRACT_VERSION = 1
 MAX_ONE_HOT_LEVELS = 32
+WEIGHTS_SUFFIXES = (".bin", ".ckpt", ".joblib", ".npy", ".npz", ".onnx", ".pkl", ".pt", ".pth", ".safetensors")
 
 
 def _to_matrix() -> ColumnTransformer:
@@ -47,16 +51,12 @@ PREPARATIONS: dict[str, Callable[[], list[tuple[str, Any]]]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Factory(Method):
-    # A module's name, or a file's absolute path.
-    home: str
-    function: str
-    # A file's content, read once: a worker may have no such file, and it may be edited while the run goes on.
-    source: bytes | None = field(repr=False)
+    code: UserCode
 
     def build(self) -> Pipeline:
-        factory = self.load()
+        factory = self.code.load()
         if (takes := getattr(factory, "takes", "matrix")) not in PREPARATIONS:
-            raise ValueError(f"{self.function}.takes is {takes!r}, and must be one of: {', '.join(PREPARATIONS)}.")
+            raise UserError(f"{self.code.name}.takes is {takes!r}, and must be one of: {', '.join(PREPARATIONS)}.")
         asked = inspect.signature(factory).parameters
         arguments: dict[str, Any] = {"random_state": SEED} if "random_state" in asked else {}
         if "device" in asked:
@@ -69,15 +69,8 @@ class Factory(Method):
                 classifier.set_params(**{name: SEED})
         return Pipeline([*PREPARATIONS[takes](), ("classifier", classifier)])
 
-    def load(self) -> Callable[..., Any]:
-        # Last, so that a file can import its neighbours and none of them hides an installed package.
-        if (folder := str(Path.cwd() if self.source is None else Path(self.home).parent)) not in sys.path:
-            sys.path.append(folder)
-        module = importlib.import_module(self.home) if self.source is None else _run_file(self.home, self.source)
-        return getattr(module, self.function)
-
     def unpack(self, folder: Path) -> Self:
-        self.load()
+        self.code.load()
         return self
 
     def code_versions(self) -> dict[str, int]:
@@ -87,29 +80,29 @@ class Factory(Method):
 def factory(name: str, options: Options) -> Factory:
     """Runs the user's file and calls the factory once, so that a mistake in either stops the run at once."""
     home, _, function = name.rpartition(":")
-    source = None
-    if home.endswith(".py"):
-        if not (path := Path(home).expanduser().resolve()).is_file():
-            raise FileNotFoundError(f"There is no file {home}, for the model {name}.")
-        home, source = str(path), path.read_bytes()
-    draft = Factory(home=home, function=function, source=source, settings={})
+    is_file = home.endswith(".py")
+    if is_file and not Path(home).expanduser().is_file():
+        raise FileNotFoundError(f"There is no file {home}, for the model {name}.")
+    code = UserCode.read(name) if is_file else UserCode.of_module(home, function)
+    draft = Factory(code=code, settings={})
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            loaded, classifier = draft.load(), draft.build()[-1]
+            loaded, classifier = code.load(), draft.build()[-1]
     except (Exception, SystemExit) as error:
-        raise ValueError(f"Could not make a model of {name}: {type(error).__name__}: {error}") from error
-    if source is None and (file := getattr(sys.modules[home], "__file__", None)):
-        source = Path(file).read_bytes()
+        cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        raise UserError(f"Could not make a model of {name}: {cause}") from error
     parameters = {"": classifier} | _parameters(classifier)
     packages = {type(value).__module__.partition(".")[0] for value in parameters.values() if hasattr(value, "fit")}
     providers = metadata.packages_distributions()
     settings = {
         "kind": "factory",
         "function": function,
-        "source": hashlib.sha256(source or home.encode()).hexdigest(),
+        "source": hashlib.sha256(code.content if is_file else _module_content(home, code)).hexdigest(),
         "takes": getattr(loaded, "takes", "matrix"),
         "parameters": {name or "class": _plain(value) for name, value in parameters.items()},
     }
+    if weights := _weights_files(code, loaded, list(parameters.values())):
+        settings["weights"] = [file_checksum(file) for file in weights]
     return replace(
         draft,
         settings=settings,
@@ -118,14 +111,25 @@ def factory(name: str, options: Options) -> Factory:
     )
 
 
-@cache
-def _run_file(path: str, source: bytes) -> ModuleType:
-    module = ModuleType(f"gistbench_factory_{hashlib.sha256(source).hexdigest()[:8]}")
-    module.__file__ = path
-    # Dataclasses and pickle look a class's module up by name.
-    sys.modules[module.__name__] = module
-    exec(compile(source, path, "exec"), vars(module))
-    return module
+def _module_content(module: str, code: UserCode) -> bytes:
+    file = getattr(importlib.import_module(module), "__file__", None)
+    others = (each.source for each in code.imported if each.name != module)
+    return (Path(file).read_bytes() if file else module.encode()) + b"".join(others)
+
+
+def _weights_files(code: UserCode, factory: Any, parameters: list[Any]) -> list[Path]:
+    """Those that `factory.files` lists; or else those that the classifier holds the path of, or that the code names."""
+    if hasattr(factory, "files"):
+        listed = [factory.files] if isinstance(factory.files, str | Path) else factory.files
+        return [Path(name).expanduser() for name in listed]
+    classifiers = [each for each in parameters if hasattr(each, "fit")]
+    attributes = [value for each in classifiers for value in getattr(each, "__dict__", {}).values()]
+    nodes = [node for each in (code, *code.imported) for node in syntax_nodes(each.source)]
+    values = [*parameters, *attributes, *(node.value for node in nodes if isinstance(node, ast.Constant))]
+    names = [str(value) for value in values if isinstance(value, str | Path) and str(value).endswith(WEIGHTS_SUFFIXES)]
+    files = [folder / Path(name).expanduser() for name in names for folder in (Path.cwd(), code.path.parent)]
+    # Unlike `Path.is_file`, this takes a text that is too long to be a file's name.
+    return list(dict.fromkeys(file.resolve() for file in files if os.path.isfile(file)))  # noqa: PTH113
 
 
 def _parameters(classifier: Any) -> dict[str, Any]:
