@@ -12,6 +12,7 @@ from pathlib import Path
 from gistbench._files import file_checksum
 
 SILENCE_LIMIT_S = 30.0
+NO_ANSWER = "no answer in time"
 
 
 def download(url: str, target: Path, sha256: str | None = None) -> None:
@@ -61,6 +62,6 @@ def root_cause(error: BaseException) -> str:
     while (cause := error.__cause__ or error.__context__) is not None and not isinstance(error, TimeoutError):
         error = cause
     if isinstance(error, TimeoutError):
-        return "no answer in time"
+        return NO_ANSWER
     # A whole address would leave no room for the reason.
     return textwrap.shorten(re.sub(r"(https?://[^/\s]+)[^\s']*", r"\1", str(error)), 200) or type(error).__name__

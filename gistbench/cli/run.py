@@ -5,20 +5,17 @@ import logging
 import re
 import shlex
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gistbench._errors import UserError
 from gistbench.cli import benchmark_arguments as shared
 from gistbench.cli.arguments import count, duration
 
 if TYPE_CHECKING:
     from gistbench.harness.data.sources import Source
     from gistbench.harness.data.suite import Suite
-    from gistbench.harness.methods.method import Method
     from gistbench.harness.running.plan import Plan
-    from gistbench.harness.running.workers import Pool
 
 logger = logging.getLogger(__name__)
 
@@ -63,38 +60,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from gistbench.harness.data.sources import Source
-    from gistbench.harness.methods.hardware import resolve_device
-    from gistbench.harness.methods.names import resolve_methods
-    from gistbench.harness.results.store import ResultStore
-    from gistbench.harness.running.plan import Scope, plan_run, with_reruns
-    from gistbench.harness.running.runner import Runner, record_request
+    from gistbench.harness.running.plan import Scope
+    from gistbench.harness.running.runner import score_models
 
-    if args.rerun and args.shard[1] > 1:
-        raise ValueError(
-            "Each shard would start a rerun of its own. Use --rerun in one small run, then shard the rest."
-        )
-    if args.device != "auto" and not args.ray:
-        resolve_device(args.device)
-    source, store = Source(_suite(args), args.data, args.datasets), ResultStore(args.results.expanduser())
-    methods = with_reruns(resolve_methods(args.model, shared.model_options(args)), store, args.rerun)
-    scope = Scope(args.splits, args.retry_failed, args.shard)
-    plan = plan_run(source, methods, store, scope, download=not args.dry_run)
-    logger.info("%s: %d to run, %d reused from %s.", args.suite, len(plan.pending), len(plan.reused), store.folder)
+    source = Source(_suite(args), args.data, args.datasets)
+    plan = score_models(
+        args.model,
+        source,
+        args.results.expanduser(),
+        Scope(args.splits, args.retry_failed, args.shard, args.rerun),
+        shared.model_options(args),
+        jobs=args.jobs,
+        ray=args.ray,
+        timeout=args.timeout,
+        keep_probabilities=not args.no_probabilities,
+        dry_run=args.dry_run,
+    )
     if args.dry_run:
-        _print_plan(plan, source, methods)
+        _print_plan(plan, source)
         return 0
-
-    record_request(plan, methods, store)
-    failures = dict(plan.standing_failures)
-    if plan.pending:
-        with closing(_pool(args, methods)) as pool:
-            failures |= Runner(plan, source, methods, pool).run(store, not args.no_probabilities)
-    if failures:
+    if failures := plan.failures:
         fit, cause = next(iter(failures.items()))
         logger.error(
             "%d failed, such as %s on split %d of %s: %s", len(failures), fit.label, fit.fold, fit.dataset, cause
         )
-        logger.error("The other results are in %s. --retry-failed tries the failed ones again.", store.folder)
+        logger.error("The other results are in %s. --retry-failed tries the failed ones again.", args.results)
         return 1
     where = "" if args.results == Path("results") else f" --results {shlex.quote(str(args.results))}"
     logger.info("`gistbench report%s` compares the results.", where)
@@ -109,37 +99,28 @@ def _suite(args: argparse.Namespace) -> "Suite":
     path, reading = Path(args.suite).expanduser(), shared.reading_options(args)
     if is_suite(args.suite) or not (path.is_file() or path.suffix or args.target):
         if args.target or args.group or args.time or args.drop or reading:
-            raise ValueError(f"--target and the flags that go with it are for a file of yours, not for {args.suite}.")
+            raise UserError(f"--target and the flags that go with it are for a file of yours, not for {args.suite}.")
         return find_suite(args.suite)
     table = read_table(path, **reading)
     if args.target is None:
-        raise ValueError(f"Say which column of {path} to predict, with --target: {', '.join(table.columns[:30])}.")
+        raise UserError(f"Say which column of {path} to predict, with --target: {', '.join(table.columns[:30])}.")
     return table_suite(path, table, args.target, args.group, args.time, args.drop)
 
 
-def _pool(args: argparse.Namespace, methods: Mapping[str, "Method"]) -> "Pool":
-    from gistbench.harness.running.ray_pool import RayPool
-    from gistbench.harness.running.workers import LocalPool
-
-    if args.ray:
-        return RayPool(args.ray, args.jobs, args.timeout)
-    return LocalPool(methods.values(), args.jobs or 1, args.timeout)
-
-
-def _print_plan(plan: "Plan", source: "Source", methods: Mapping[str, "Method"]) -> None:
+def _print_plan(plan: "Plan", source: "Source") -> None:
     import pandas as pd
 
     from gistbench.harness.running.plan import count_searches
 
-    states = {"to run": plan.pending, "reused": plan.reused, "failed before": plan.standing_failures}
+    states = {"to run": plan.pending, "reused": plan.reused, "failed before": plan.failures}
     counts = {state: Counter((fit.dataset, fit.label) for fit in fits) for state, fits in states.items()}
     rows = [
         {"dataset": name, "method": label} | {state: counted[name, label] for state, counted in counts.items()}
         for name in source.names
-        for label in methods
+        for label in plan.methods
     ]
     print(pd.DataFrame(rows).to_string(index=False))
-    for label, method in methods.items():
+    for label, method in plan.methods.items():
         if method.search_seconds:
             searches = count_searches(plan, label, source.suite.searches_once)
             print(

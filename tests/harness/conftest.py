@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gistbench.harness.data.suites import openml as openml_suites
+from gistbench import _downloads
 
 FACTORIES = '''
 import os, signal, time
@@ -113,7 +113,7 @@ class Handler(BaseHTTPRequestHandler):
         server, path = self.server, self.path.partition("?")[0]
         server.requests.append(path)
         fault = next((fault for part, fault in server.faults.items() if part in path), None)
-        if fault == "stall":
+        if fault == "stall" or (fault == "stall once" and server.requests.count(path) == 1):
             server.closing.wait(20)
             return
         status, body = (200, server.files[path]) if path in server.files else server.not_found
@@ -133,7 +133,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    """Serves `files` on loopback. `faults` maps a part of a path to "refuse", "stall", "cut" or "cut once"."""
+    """Serves `files` on loopback. `faults` maps part of a path to "refuse", "stall[ once]" or "cut[ once]"."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.closing = f"http://127.0.0.1:{server.server_port}", threading.Event()
         server.files, server.faults, server.requests, server.not_found = {}, {}, [], (404, b"")
@@ -142,7 +142,7 @@ def server(monkeypatch):
         for setting in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_IMPLICIT_TOKEN"):
             monkeypatch.setattr(f"huggingface_hub.constants.{setting}", True)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(openml_suites, "SILENCE_LIMIT_S", 5)
+        monkeypatch.setattr(_downloads, "SILENCE_LIMIT_S", 5)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.closing.set()

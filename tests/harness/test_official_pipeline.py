@@ -52,3 +52,15 @@ def test_our_columns_are_autogluons_on_the_real_tables(shared_data):
         if ours.shape != theirs.shape or not np.array_equal(ours, theirs, equal_nan=True):
             different.append(name)
     assert different == []
+
+
+@pytest.mark.parametrize("n_gpus", [0, 2])
+def test_the_adapter_asks_for_one_gpu_where_there_is_any(monkeypatch, tmp_path, n_gpus):
+    from autogluon.common.utils.resource_utils import ResourceManager
+
+    from gistbench.harness.methods.autogluon_model import GistModel
+
+    monkeypatch.setattr(ResourceManager, "get_gpu_count_torch", lambda **_: n_gpus)
+    model = GistModel(path=str(tmp_path), name="ours")
+    assert model._get_default_resources()[1] == min(n_gpus, 1)
+    assert model.get_minimum_resources(is_gpu_available=n_gpus > 0).get("num_gpus", 0) == min(n_gpus, 1)

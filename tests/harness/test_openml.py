@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gistbench import load_results
+from gistbench import _downloads, load_results
 from gistbench.harness.data.sources import read_stored
-from gistbench.harness.data.suites import openml as openml_suites
 from gistbench.harness.data.suites.tabarena import TASKS
 
 API = "/api/v1/xml"
@@ -139,7 +138,7 @@ def test_a_failed_download_says_what_to_do_and_leaves_the_store_intact(cli, open
     cli("fetch", "tabarena", "--datasets", "churn")
     openml.faults[part] = fault
     with monkeypatch.context() as patch:
-        patch.setattr(openml_suites, "SILENCE_LIMIT_S", 0.3 if fault == "stall" else 5)
+        patch.setattr(_downloads, "SILENCE_LIMIT_S", 0.2 if fault == "stall" else 5)
         status, _, err = cli("fetch", "tabarena", "--datasets", "heloc")
     assert status == 2
     assert all(words in err for words in ("Could not download heloc", "--data DIR", "--from DIR"))
@@ -148,6 +147,20 @@ def test_a_failed_download_says_what_to_do_and_leaves_the_store_intact(cli, open
     assert [folder.name for folder in Path("cache/datasets/tabarena").iterdir()] == ["churn"]
     openml.faults.clear()
     assert "2 of 38 datasets" in cli("fetch", "tabarena", "--datasets", "churn,heloc")[2]
+
+
+@pytest.mark.parametrize("part", ["/task/", "/splits/", "/bucket/"])
+def test_a_server_that_is_silent_once_is_asked_again(cli, openml, monkeypatch, part):
+    import openml as client
+    from urllib3 import HTTPConnectionPool
+
+    before = (client.config.get_config_as_dict(), HTTPConnectionPool.urlopen)
+    publish_task(openml, 7, "one")
+    openml.faults[part] = "stall once"
+    monkeypatch.setattr(_downloads, "SILENCE_LIMIT_S", 0.4)
+    assert cli("fetch", "openml:t/7")[0] == 0
+    assert list(read_stored("openml:t/7", "one").X["size"]) == list(TABLE["size"])
+    assert (client.config.get_config_as_dict(), HTTPConnectionPool.urlopen) == before
 
 
 def test_a_damaged_copy_is_noticed_and_fetched_again(cli, openml):

@@ -6,6 +6,11 @@ from pathlib import Path
 import pytest
 
 from gistbench import load_results
+from gistbench.harness.data.suites.starter import STARTER
+from gistbench.harness.methods.method import Options
+from gistbench.harness.methods.names import resolve_method
+from gistbench.harness.running import ray_pool
+from gistbench.harness.running.evaluation import Assignment
 from gistbench.harness.running.ray_pool import RayPool
 
 TWO = ("run", "--datasets", "wine,hepatitis", "--splits", 2)
@@ -78,3 +83,20 @@ def test_a_dead_address_is_refused_at_once(cli, ray):
         unused.bind(("127.0.0.1", 0))
         status, _, err = cli(*TWO, "--model", "own.py:linear", "--ray", f"127.0.0.1:{unused.getsockname()[1]}")
     assert (status, "ray start --head" in err) == (2, True)
+
+
+def test_a_process_that_ray_reuses_takes_the_gpu_of_each_task(monkeypatch):
+    Path("gpu.py").write_text(
+        "import os\nclass Tells:\n def predict_proba(self, X): pass\n"
+        " def fit(self, X, y): raise SystemExit(os.environ['CUDA_VISIBLE_DEVICES'])"
+    )
+    method, dataset = resolve_method("gpu.py:Tells", Options()), STARTER.obtain("wine")
+    monkeypatch.setattr(ray_pool, "_WARM", {})
+    seen = []
+    for gpu in "011":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpu)
+        result = ray_pool._run_on_node(method, dataset, Assignment.of(dataset, 0, STARTER.scoring), None)
+        seen.append((result.outcome.failure, *ray_pool._WARM.values()))
+    seen[-1][1].close()
+    assert [failure for failure, _ in seen] == ["SystemExit: 0", "SystemExit: 1", "SystemExit: 1"]
+    assert seen[1][1] is seen[2][1]

@@ -16,8 +16,7 @@ from gistbench.harness.methods.method import Options
 from gistbench.harness.methods.names import resolve_method
 from gistbench.harness.results.store import DatasetRequest, RunRequest
 from gistbench.harness.running import workers
-from gistbench.harness.running.plan import Fit, Plan
-from gistbench.harness.running.runner import Forecast
+from gistbench.harness.running.plan import Fit, Forecast, Plan
 
 TWO = ("run", "--datasets", "wine,hepatitis")
 TRACED = (*TWO, "--model", "own.py:traced")
@@ -203,7 +202,7 @@ def test_a_dry_run_prices_tuning_and_neither_writes_nor_downloads(cli, server):
 def test_the_time_left_weighs_datasets_and_methods():
     datasets = [DatasetRequest(name, [], 2, "binary", n, 1, 2, "iid") for name, n in (("small", 100), ("big", 10_000))]
     fits = [Fit(name, fold, label) for name in ("small", "big") for fold in (0, 1) for label in "ab"]
-    forecast = Forecast(Plan(RunRequest("suite", 2, {}, datasets), fits))
+    forecast = Forecast(Plan(RunRequest("suite", 2, {}, datasets), {}, fits))
     forecast.record(fits[0], 1)
     assert forecast.seconds_left() is None
     forecast.record(fits[1], 5)

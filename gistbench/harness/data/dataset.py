@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gistbench._errors import UserError
 from gistbench.harness.data.non_iid import NonIidHandling
 from gistbench.harness.data.records import array_checksum, digest_of
 from gistbench.harness.data.splits import Split
@@ -27,18 +28,20 @@ class Dataset:
     # Where a suite tunes once a dataset, and not within each split: the holdouts that judge a trial.
     search_splits: tuple[Split, ...] = ()
     handling: NonIidHandling | None = None
+    # What made a synthetic table.
+    generator: str | None = None
 
     def __post_init__(self) -> None:
         if len(self.classes) < 2:
-            raise ValueError(f"{self.name} has fewer than two classes.")
+            raise UserError(f"{self.name} has fewer than two classes.")
         if len(self.X) != len(self.y):
-            raise ValueError(f"{self.name} has {len(self.X)} rows of features and {len(self.y)} targets.")
+            raise UserError(f"{self.name} has {len(self.X)} rows of features and {len(self.y)} targets.")
         for number, split in [*enumerate(self.splits), *enumerate(self.search_splits)]:
             rows = np.concatenate([split.train, split.test])
             if not (len(split.train) and len(split.test)) or rows.min() < 0 or rows.max() >= len(self.y):
-                raise ValueError(f"Split {number} of {self.name} is empty or names rows outside the table.")
+                raise UserError(f"Split {number} of {self.name} is empty or names rows outside the table.")
             if np.bincount(rows).max() > 1:
-                raise ValueError(f"Split {number} of {self.name} uses a row twice.")
+                raise UserError(f"Split {number} of {self.name} uses a row twice.")
 
     @property
     def problem_type(self) -> str:
@@ -61,7 +64,7 @@ class Dataset:
 def build_dataset(name: str, X: pd.DataFrame, labels: pd.Series, splits: Sequence[Split], **protocol: Any) -> Dataset:
     """`protocol` holds the optional fields of `Dataset`."""
     if labels.isna().any():
-        raise ValueError(f"{name} has {labels.isna().sum()} rows with no target.")
+        raise UserError(f"{name} has {labels.isna().sum()} rows with no target.")
     return Dataset(name, standard_table(X), *encode_labels(labels), tuple(splits), **protocol)
 
 

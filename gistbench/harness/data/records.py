@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gistbench._files import write_atomically
+from gistbench._errors import UserError
+from gistbench._files import check_format, write_atomically
 
 
 def digest_of(value: Any) -> str:
@@ -20,7 +21,7 @@ def array_checksum(values: np.ndarray, dtype: str) -> str:
     return hashlib.sha256(np.ascontiguousarray(values, dtype=dtype).tobytes()).hexdigest()
 
 
-class DamagedFileError(ValueError):
+class DamagedFileError(UserError):
     """A file of ours no longer holds what was written to it."""
 
 
@@ -40,6 +41,5 @@ def read_record(path: Path, version: int, remedy: str) -> dict[str, Any]:
         intact = False
     if not intact:
         raise DamagedFileError(f"{path} is damaged. {remedy}")
-    if written_as > version:
-        raise ValueError(f"{path} has format {written_as}, newer than this gistbench reads. Upgrade gistbench.")
+    check_format(written_as, version, path)
     return record

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from gistbench._errors import UserError
 from gistbench._files import cache_folder, file_checksum, write_atomically
 from gistbench.harness.data.dataset import Dataset, standard_table
 from gistbench.harness.data.non_iid import NonIidHandling
@@ -34,7 +35,7 @@ class Source:
         if unknown := [name for name in self.names if name not in suite.official_splits]:
             near = difflib.get_close_matches(unknown[0], suite.official_splits)
             choices = f"{'Near matches' if near else 'Choose from'}: {', '.join(near or suite.official_splits)}"
-            raise ValueError(f"{suite.name} has no dataset {unknown[0]!r}. {choices}.")
+            raise UserError(f"{suite.name} has no dataset {unknown[0]!r}. {choices}.")
         self._readers: Mapping[str, Reader] = {}
         if folder is not None:
             self._use_folder(folder.expanduser(), all_needed=bool(chosen))
@@ -52,7 +53,7 @@ class Source:
 
     def _use_folder(self, folder: Path, all_needed: bool) -> None:
         if self.suite.find_local is None:
-            raise ValueError(f"{self.suite.name} is not read from a folder. Name the suite that {folder} holds.")
+            raise UserError(f"{self.suite.name} is not read from a folder. Name the suite that {folder} holds.")
         remedy = f"Give {self.suite.layout}; or give none, to download the suite."
         if not folder.exists():
             raise FileNotFoundError(f"There is no folder {folder}.\n{remedy}")

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -16,7 +17,7 @@ class Split:
     train: np.ndarray
     test: np.ndarray
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return digest_of([array_checksum(self.train, "<i8"), array_checksum(self.test, "<i8")])
 

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from gistbench._errors import UserError
 from gistbench.harness.data.dataset import Dataset
+from gistbench.harness.data.splits import Split
 
 # Part of every result's key: raise it when the same probabilities would get another score.
 SCORING_VERSION = 1
@@ -27,8 +29,13 @@ class ScoringRule:
         if probabilities.shape[1] > 2:
             return self.log_loss(y, probabilities)
         if len(np.unique(y)) < 2:
-            raise ValueError("The test rows hold one class, so AUC is undefined.")
+            raise UserError("The test rows hold one class, so AUC is undefined.")
         return 1.0 - float(roc_auc_score(y, probabilities[:, 1].astype(self.precision)))
+
+    def chance_error(self, dataset: Dataset, split: Split) -> float:
+        """The error of predicting the frequencies of the training rows' classes."""
+        shares = np.bincount(dataset.y[split.train], minlength=len(dataset.classes)) / len(split.train)
+        return 0.5 if len(shares) == 2 else self.log_loss(dataset.y[split.test], np.tile(shares, (len(split.test), 1)))
 
     def log_loss(self, y: np.ndarray, probabilities: np.ndarray) -> float:
         floored = np.maximum(probabilities.astype(self.precision), self.floor).astype(np.float64)

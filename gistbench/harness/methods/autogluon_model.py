@@ -12,6 +12,8 @@ class GistModel(AbstractModel):
     ag_key = "GISTBENCH"
     ag_name = "GistBench"
     seed_name = "random_state"
+    # The pipeline gives a GPU only to a model that asks. Neither counts on a machine that has none.
+    default_num_gpus = minimum_num_gpus = 1
     _supported_problem_types: ClassVar = ["binary", "multiclass"]
     # As for TabArena's other foundation models: the inner folds give a validation score, and one fit the test score.
     _default_ag_args_ensemble_extra: ClassVar = {"fold_fitting_strategy": "sequential_local", "refit_folds": True}

@@ -26,7 +26,7 @@ def n_threads() -> int:
 
 
 def resolve_device(device: str) -> str:
-    """What "auto" means here. Raises `ValueError` for a device that is absent."""
+    """What "auto" means here. Raises `UserError` for a device that is absent."""
     if device == "cpu":
         return device
     from gistbench.models.device import choose_device

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from sklearn.pipeline import Pipeline
 
+from gistbench._errors import UserError
 from gistbench.harness.data.records import digest_of
 from gistbench.tables.cleaning import CLEANING_VERSION
 
@@ -38,6 +39,8 @@ class Method(ABC):
     search_seconds: float | None = None
     card: dict[str, Any] | None = None
     n_parameters: int | None = None
+    # True for a point on a learning curve, before the last one.
+    is_milestone: bool = False
     # How often `--rerun` has set its earlier results aside.
     reruns: int = 0
 
@@ -71,7 +74,7 @@ class Method(ABC):
         here = self.code_versions() | dict.fromkeys(self.libraries, "absent") | installed_versions(self.libraries)
         for name, version in here.items():
             if version != planned[name]:
-                raise ValueError(f"{name} is {version} on this machine, and {planned[name]} where the run started.")
+                raise UserError(f"{name} is {version} on this machine, and {planned[name]} where the run started.")
 
 
 def installed_versions(distributions: Iterable[str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
 
@@ -99,6 +100,8 @@ def _files_named_by(spec: str) -> list[str]:
 
 
 def _training_run(folder: Path, label: str, options: Options) -> dict[str, Method]:
+    if not (folder / "final").is_dir() and (paths := sorted(folder.resolve().glob("[0-9]*/[!.]*.safetensors"))):
+        return _milestones(paths, label, options)
     finals = sorted(folder.resolve().glob("final/[!.]*.safetensors"))
     if not finals:
         raise ValueError(f"{folder} has no checkpoint in final/. Let its training end, or give a checkpoint's path.")
@@ -106,6 +109,16 @@ def _training_run(folder: Path, label: str, options: Options) -> dict[str, Metho
     if label and len(finals) == 1:
         labels = [label]
     return {label: pretrained(str(path), options) for label, path in zip(labels, finals, strict=True)}
+
+
+def _milestones(paths: list[Path], label: str, options: Options) -> dict[str, Method]:
+    """A run's `checkpoints` folder, which holds STEP/NAME.safetensors."""
+    last = {path.stem: path for path in paths}
+    methods: dict[str, Method] = {}
+    for path in paths:
+        name = f"{label or path.parents[2].name}-{path.stem}-step{path.parent.name.lstrip('0') or 0}"
+        methods[name] = replace(pretrained(str(path), options), is_milestone=path != last[path.stem])
+    return methods
 
 
 def _checkpoint_label(path: Path) -> str:

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from gistbench._errors import UserError
 from gistbench.harness.methods.method import Options
 from gistbench.harness.methods.names import resolve_method
 from gistbench.harness.methods.pretrained import Pretrained
@@ -31,7 +32,7 @@ def tabarena_model(name: str | os.PathLike, *, members: int | None = None) -> An
         raise ImportError(f"This needs TabArena and AutoGluon ({error}): pip install tabarena") from error
     method = resolve_method(os.fspath(name), Options(members=members))
     if not isinstance(method, Pretrained):
-        raise ValueError(f"{name} is not a checkpoint. TabArena has its own wrappers of the baselines.")
+        raise UserError(f"{name} is not a checkpoint. TabArena has its own wrappers of the baselines.")
     # The pipeline chooses the device, and a seed for each of its inner folds.
     config = {key: value for key, value in method.parameters.items() if key not in ("device", "random_state")}
     # TabArena reuses results by name alone, so the name has to change with the model.

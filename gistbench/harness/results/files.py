@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gistbench._errors import UserError
 from gistbench._spreadsheets import as_written
 from gistbench.harness.data.suites.catalogue import SUITES
 from gistbench.tables.cells import SEPARATORS, cells_of_text
@@ -48,6 +49,15 @@ COLUMNS: dict[str, type] = {
     "tuning": str,
     "settings": str,
     "provenance": str,
+    "task": str,
+    "log_loss": float,
+    "chance_error": float,
+    "minority_share": float,
+    "generator": str,
+    "step": int,
+    "tables_seen": int,
+    "train_seconds": float,
+    "milestone": int,
 }
 NEEDS_COLUMNS = f"A table of results needs the columns {', '.join(REQUIRED)}."
 NO_NUMBER = {*GAPS, "none"}
@@ -57,7 +67,7 @@ def read_result_file(path: Path) -> pd.DataFrame:
     """The file's classification rows, checked. Until the end, the index says where in the file each row is."""
     table = _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_csv(path)
     if table.columns.has_duplicates:
-        raise ValueError(f"{path} has two columns named {table.columns[table.columns.duplicated()][0]!r}. Rename one.")
+        raise UserError(f"{path} has two columns named {table.columns[table.columns.duplicated()][0]!r}. Rename one.")
     for name in [name for name in table if COLUMNS.get(name) is str]:
         table[name] = table[name].astype(str).astype(object).where(table[name].notna(), None)
     for name in ("dataset", "fold", "method", "problem_type"):
@@ -67,7 +77,7 @@ def read_result_file(path: Path) -> pd.DataFrame:
         logger.info("Left out the %d regression rows of %s.", regression.sum(), path)
         table = table[~regression].copy()
     if table.empty:
-        raise ValueError(f"{path} holds no classification results.")
+        raise UserError(f"{path} holds no classification results.")
     _refuse(path, table["problem_type"], ~table["problem_type"].isin(["binary", "multiclass"]), "binary or multiclass")
 
     for name in [name for name in table if COLUMNS.get(name) in (int, float)]:
@@ -107,7 +117,7 @@ def _refuse(path: Path, column: pd.Series, wrong: pd.Series, expected: str) -> N
     if wrong.any():
         place = wrong.idxmax()
         found = "empty" if pd.isna(column[place]) else repr(str(column[place]))
-        raise ValueError(f"{path}, {column.index.name} {place}: {column.name} is {found}, and must be {expected}.")
+        raise UserError(f"{path}, {column.index.name} {place}: {column.name} is {found}, and must be {expected}.")
 
 
 def _numbers(path: Path, column: pd.Series) -> pd.Series:
@@ -122,7 +132,7 @@ def _numbers(path: Path, column: pd.Series) -> pd.Series:
 def _read_parquet(path: Path) -> pd.DataFrame:
     table = read_parquet(path)
     if missing := [name for name in REQUIRED if name not in table]:
-        raise ValueError(f"{path} has no column {missing[0]!r}. {NEEDS_COLUMNS}")
+        raise UserError(f"{path} has no column {missing[0]!r}. {NEEDS_COLUMNS}")
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row"))
 
 
@@ -130,7 +140,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is neither UTF-8 text nor named .parquet. Save it as CSV in UTF-8.") from error
+        raise UserError(f"{path} is neither UTF-8 text nor named .parquet. Save it as CSV in UTF-8.") from error
     header_line, separator = _find_header(path, text)
     cells = cells_of_text(path, text, separator, header_line).rename(columns=_our_spelling)
     return pd.concat([_typed(path, column, decimal_comma=separator != ",") for _, column in cells.items()], axis=1)
@@ -149,7 +159,7 @@ def _find_header(path: Path, text: str) -> tuple[int, str]:
             if not (missing := [name for name in REQUIRED if name not in map(_our_spelling, cells)]):
                 return number, separator
             fewest_missing = min(fewest_missing, missing, key=len)
-    raise ValueError(f"{path} has no column {fewest_missing[0]!r}. {NEEDS_COLUMNS}")
+    raise UserError(f"{path} has no column {fewest_missing[0]!r}. {NEEDS_COLUMNS}")
 
 
 def _typed(path: Path, cells: pd.Series, decimal_comma: bool) -> pd.Series:

@@ -16,18 +16,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gistbench._errors import UserError
 from gistbench._files import cache_folder, write_atomically
 from gistbench.harness.data.records import digest_of
 from gistbench.harness.results.store import DatasetRequest, ResultStore, RunRequest
 
 logger = logging.getLogger(__name__)
 
-CARD_COLUMNS = ("arch", "arm", "beta", "train_seed", "stage", "recipe")
+CARD_COLUMNS = ("arch", "arm", "beta", "train_seed", "stage", "recipe", "step")
 # Below this many files an index saves no time that anyone would notice, and would only litter the cache.
 MIN_INDEXED_FILES = 500
 SCHEMA = pa.schema(
     dict.fromkeys(["stamp", "digest", "task", "failure", "tuning", "settings", "environment", "created"], pa.string())
-    | dict.fromkeys(["metric_error", "calibration_error", "time_train_s", "time_infer_s"], pa.float64())
+    | dict.fromkeys(["metric_error", "log_loss", "calibration_error", "time_train_s", "time_infer_s"], pa.float64())
 )
 
 
@@ -49,7 +50,11 @@ def read_folders(folders: Sequence[Path]) -> pd.DataFrame:
         _method_columns(digest, environments, stores)
         for digest, environments in results.groupby("digest")["environment"]
     )
-    return results.drop(columns=["task", "environment"]).merge(methods, on="digest")
+    # What release 0.1.0 did not store, as far as it follows from the rest.
+    is_binary = results["problem_type"] == "binary"
+    results["log_loss"] = results["log_loss"].where(is_binary, results["metric_error"])
+    results["chance_error"] = results["chance_error"].astype(float).mask(is_binary, 0.5)
+    return results.drop(columns="environment").merge(methods, on="digest")
 
 
 def _require_run_records(outcomes: pd.DataFrame, runs: list[RunRequest], folders: Sequence[Path]) -> None:
@@ -59,7 +64,7 @@ def _require_run_records(outcomes: pd.DataFrame, runs: list[RunRequest], folders
             asked.setdefault(digest, set()).update(*(dataset.tasks for dataset in run.datasets))
     for digest, tasks in outcomes.groupby("digest")["task"]:
         if unnamed := set(tasks.tolist()) - asked.get(digest, set()):
-            raise ValueError(
+            raise UserError(
                 f"No file in runs/ of {', '.join(map(str, folders))} names {len(unnamed)} of the results in "
                 f"scores/{digest}. Copy results folders whole, or repeat the run that made them."
             )
@@ -69,11 +74,11 @@ def _requested_splits(runs: list[RunRequest]) -> pd.DataFrame:
     """One row for each split that was asked of each label and digest, on the newest version of its dataset."""
     newest: dict[tuple[str, str], tuple[RunRequest, DatasetRequest]] = {}
     splits_asked: dict[tuple[str, str, str, str], int] = {}
-    last_asked: dict[tuple[str, str], str] = {}
+    last_asked: dict[tuple[str, str], tuple[str, bool]] = {}
     outdated = set()
     for run in reversed(runs):
         for label, digest in run.methods.items():
-            last_asked.setdefault((label, digest), run.created)
+            last_asked.setdefault((label, digest), (run.created, label in run.milestones))
         for dataset in run.datasets:
             _, known = newest.setdefault((run.suite, dataset.name), (run, dataset))
             if any(ours != theirs for ours, theirs in zip(dataset.tasks, known.tasks, strict=False)):
@@ -91,13 +96,14 @@ def _requested_splits(runs: list[RunRequest]) -> pd.DataFrame:
     splits = pd.DataFrame(
         {**vars(dataset), "suite": run.suite, "datasets_official": run.datasets_official, "fold": fold, "task": task}
         | {"n_test": dataset.n_test[fold] if dataset.n_test else None}
+        | {"chance_error": dataset.chance_error[fold] if dataset.chance_error else None}
         for run, dataset in newest.values()
         for fold, task in enumerate(dataset.tasks)
     )
     splits = splits.drop(columns="tasks").rename(columns={"name": "dataset"})
     requests = pd.DataFrame(
-        [(*key, count, last_asked[key[2:]]) for key, count in splits_asked.items()],
-        columns=["suite", "dataset", "method", "digest", "splits_asked", "asked"],
+        [(*key, count, *last_asked[key[2:]]) for key, count in splits_asked.items()],
+        columns=["suite", "dataset", "method", "digest", "splits_asked", "asked", "milestone"],
     ).merge(splits, on=["suite", "dataset"])
     return requests[requests["fold"] < requests["splits_asked"]]
 
@@ -118,6 +124,8 @@ def _method_columns(digest: str, environments: pd.Series, stores: list[ResultSto
         "card": method["card"],
     }
     columns = {"digest": digest, "n_parameters": method["n_parameters"], "provenance": json.dumps(provenance)}
+    training = card.get("training") or {}
+    columns |= {"tables_seen": training.get("tables_seen"), "train_seconds": training.get("seconds")}
     return columns | {name: card.get(name) for name in CARD_COLUMNS}
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from gistbench._errors import UserError
 from gistbench.harness.results.files import COLUMNS, read_result_file
 from gistbench.harness.results.folders import read_folders
 
@@ -15,6 +16,10 @@ logger = logging.getLogger(__name__)
 KEY = ["suite", "dataset", "fold", "method"]
 # When a label was last asked for under a digest.
 ASKED = "_asked"
+# The position of the file or of the folders that a row came from.
+ORIGIN = "_origin"
+# Exports of release 0.1.0 have no `task`. Their sizes can still show that the data was another.
+SIZES = ["n_rows", "n_test", "n_features", "n_classes"]
 
 
 def load_results(
@@ -44,7 +49,7 @@ def load_results(
     """
     sources = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not sources:
-        raise ValueError("Give at least one folder or file of results.")
+        raise UserError("Give at least one folder or file of results.")
     for path in sources:
         _require_results(path)
     frames = [read_result_file(path) for path in sources if not path.is_dir()]
@@ -52,19 +57,22 @@ def load_results(
     if folders := [path for path in sources if path.is_dir()]:
         frames.append(read_folders(folders).rename(columns={"asked": ASKED}))
     if all(frame.empty for frame in frames):
-        raise ValueError(f"{sources[0]} holds no finished split yet. Let `gistbench run` finish some.")
-    results = pd.concat([_with_all_columns(frame) for frame in frames if not frame.empty], ignore_index=True)
+        raise UserError(f"{sources[0]} holds no finished split yet. Let `gistbench run` finish some.")
+    frames = [_with_all_columns(frame).assign(**{ORIGIN: n}) for n, frame in enumerate(frames) if not frame.empty]
+    results = pd.concat(frames, ignore_index=True)
     if suite is not None:
         results = _of_suite(results, suite)
-    results = _choose_methods(results, [models] if isinstance(models, str) else models).drop(columns=ASKED)
-    return _without_repeats(results).sort_values(KEY, ignore_index=True)
+    results = _choose_methods(results, [models] if isinstance(models, str) else models)
+    if len(folders) < len(sources):
+        results = _without_repeats(_on_the_newest_data(results))
+    return results.drop(columns=[ASKED, ORIGIN]).sort_values(KEY, ignore_index=True)
 
 
 def _require_results(path: Path) -> None:
     if not path.exists():
         raise FileNotFoundError(f"There are no results at {path}. Make some with `gistbench run`, or give their path.")
     if path.is_dir() and not any((path / part).is_dir() for part in ("runs", "scores")):
-        raise ValueError(
+        raise UserError(
             f"{path} holds no results. Give a folder that `gistbench run` wrote, or the path of a CSV or Parquet file."
         )
 
@@ -83,7 +91,7 @@ def _with_all_columns(frame: pd.DataFrame) -> pd.DataFrame:
 def _of_suite(results: pd.DataFrame, suite: str) -> pd.DataFrame:
     if not (chosen := results["suite"] == suite).any():
         known = ", ".join(sorted(results["suite"].dropna().unique())) or "no names of suites"
-        raise ValueError(f"The results have no suite {suite!r}. They have: {known}.")
+        raise UserError(f"The results have no suite {suite!r}. They have: {known}.")
     return results[chosen]
 
 
@@ -97,13 +105,13 @@ def _choose_methods(results: pd.DataFrame, models: Sequence[str] | None) -> pd.D
     for name in dict.fromkeys(models or sorted(versions)):
         label, _, prefix = (name, "", "") if name in versions else name.rpartition("@")
         if label not in versions:
-            raise ValueError(f"No results are labelled {name!r}. There are: {', '.join(sorted(versions))}.")
+            raise UserError(f"No results are labelled {name!r}. There are: {', '.join(sorted(versions))}.")
         digests = list(versions[label])
         if label != name:
             digests = [digest for digest in digests if digest.startswith(prefix)]
             if len(digests) != 1:
                 choices = ", ".join(f"{label}@{digest}" for digest in versions[label])
-                raise ValueError(f"{name!r} does not pick one version of {label}. Choose from: {choices}.")
+                raise UserError(f"{name!r} does not pick one version of {label}. Choose from: {choices}.")
         elif len(digests) > 1:
             newest, *older = (f"{label}@{digest[:8]}" if digest else "one with no digest" for digest in digests)
             logger.warning(
@@ -116,6 +124,29 @@ def _choose_methods(results: pd.DataFrame, models: Sequence[str] | None) -> pd.D
     return pd.concat(chosen)
 
 
+def _on_the_newest_data(results: pd.DataFrame) -> pd.DataFrame:
+    """A dataset's name may have stood for other rows or splits when a file was exported."""
+    results = results.sort_values(ASKED, kind="stable", ignore_index=True)
+    # Another program's table may mean something else by these names.
+    marks = results[SIZES].astype(object).where(results["digest"].notna(), axis=0)
+    marks["task"] = results["task"].where(results["task"].astype(str).str.fullmatch("[0-9a-f]{16}", na=False))
+    split = [results[name] for name in ("suite", "dataset", "fold")]
+    newest = marks.groupby(split).transform("last")
+    differs = (marks.astype(str).ne(newest.astype(str)) & marks.notna()).any(axis=1)
+    if not differs.any():
+        return results
+    contested = differs.groupby(split).transform("any")
+    from_old_run = differs.groupby([results[name] for name in (ORIGIN, "suite", "dataset", "method")]).transform("any")
+    # The other splits of an old run go too, though no newer run has reached them.
+    outdated = differs | (from_old_run & ~contested)
+    logger.warning(
+        "Runs saw different data or splits for %s. Only results on the newest are used, which leaves out some of %s. "
+        "Run those again to compare them.",
+        *(", ".join(sorted(set(results.loc[outdated, name]))) for name in ("dataset", "method")),
+    )
+    return results[~outdated]
+
+
 def _without_repeats(results: pd.DataFrame) -> pd.DataFrame:
     """Sources may overlap, as a folder does with its own export, but they may not disagree."""
     if not results.duplicated(KEY).any():
@@ -123,8 +154,8 @@ def _without_repeats(results: pd.DataFrame) -> pd.DataFrame:
     scores = results[results["status"] == "ok"].drop_duplicates([*KEY, "metric_error"])
     if (clash := scores.duplicated(KEY)).any():
         row = scores[clash].iloc[0]
-        raise ValueError(
+        raise UserError(
             f"{row['method']} has two different errors on split {row['fold']} of {row['dataset']}. "
             "Remove one, or give the two methods different names."
         )
-    return results.sort_values("status", kind="stable").drop_duplicates(KEY, keep="last")
+    return results.sort_values(["status", "task"], na_position="first", kind="stable").drop_duplicates(KEY, keep="last")

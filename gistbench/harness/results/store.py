@@ -42,6 +42,8 @@ class Outcome:
     tuning: dict[str, Any] | None = None
     environment: dict[str, Any] = field(default_factory=dict)
     created: str = field(default_factory=now)
+    # Whatever the number of classes. Release 0.1.0 did not store it.
+    log_loss: float | None = None
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,11 @@ class DatasetRequest:
     n_features: int
     n_classes: int
     regime: str
-    # The test rows of each split.
+    # Of each split: its test rows, and the error of predicting the classes' frequencies.
     n_test: list[int] = field(default_factory=list)
+    chance_error: list[float] = field(default_factory=list)
+    minority_share: float | None = None
+    generator: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,8 @@ class RunRequest:
     datasets_official: int
     methods: dict[str, str]
     datasets: list[DatasetRequest]
+    # The labels that are points on a learning curve, before its last.
+    milestones: list[str] = field(default_factory=list)
     created: str = field(default_factory=now)
 
 
@@ -102,7 +109,7 @@ class ResultStore:
             write_atomically(self.folder / "probabilities" / outcome.method / f"{outcome.task}.npy", content.getvalue())
         suffix = "" if outcome.failure is None else f".failed-{secrets.token_hex(4)}"
         path = self.folder / "scores" / outcome.method / f"{outcome.task}{suffix}.json"
-        write_record(path, asdict(outcome), FORMAT_VERSION)
+        write_record(path, vars(outcome), FORMAT_VERSION)
 
     def scored_methods(self) -> list[str]:
         return sorted(path.name for path in (self.folder / "scores").glob("*") if path.is_dir())

@@ -5,22 +5,19 @@ import sys
 import textwrap
 import time
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from gistbench._errors import UserError
 from gistbench.harness.data.dataset import Dataset
 from gistbench.harness.data.records import digest_of
 from gistbench.harness.data.suite import SCORING_VERSION, ScoringRule, calibration_error
 from gistbench.harness.methods.hardware import describe_environment
 from gistbench.harness.methods.method import SEED, Method
 from gistbench.harness.results.store import Outcome
-
-
-def task_digest(dataset: Dataset, fold: int, scoring: ScoringRule) -> str:
-    return digest_of([dataset.digest, dataset.splits[fold].digest, scoring.precision, scoring.floor, SCORING_VERSION])
 
 
 class Result(NamedTuple):
@@ -30,40 +27,48 @@ class Result(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task:
+class Assignment:
     """A split of a dataset that is held elsewhere, and what must be known to score a method on it."""
 
     digest: str
     fold: int
     scoring: ScoringRule
     # The finished search of a tuned method, where the dataset's splits share one.
-    tuning: dict[str, Any] | None = None
+    tuning: dict[str, Any] | None
+
+    @classmethod
+    def of(cls, dataset: Dataset, fold: int, scoring: ScoringRule, tuning: dict[str, Any] | None = None) -> Self:
+        key = [dataset.digest, dataset.splits[fold].digest, scoring.precision, scoring.floor, SCORING_VERSION]
+        return cls(digest_of(key), fold, scoring, tuning)
 
     def failed(self, method: Method, cause: str | BaseException) -> Result:
-        text = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}"
+        text = str(cause) if isinstance(cause, str | UserError) else f"{type(cause).__name__}: {cause}"
         return Result(Outcome(method.digest, self.digest, failure=textwrap.shorten(text, 400)), None)
 
 
-def evaluate(method: Method, dataset: Dataset, task: Task) -> Result:
+def evaluate(method: Method, dataset: Dataset, assignment: Assignment) -> Result:
     """Raises whatever the method raises."""
-    X_train, X_test = dataset.tables(task.fold)
-    split = dataset.splits[task.fold]
+    X_train, X_test = dataset.tables(assignment.fold)
+    split = dataset.splits[assignment.fold]
     y_train, y_test = dataset.y[split.train], dataset.y[split.test]
     model, tuning = method.build(), None
     if method.search_seconds and dataset.search_splits:
-        tuning = task.tuning or _search_once(method.build(), dataset)
+        tuning = assignment.tuning or _search_once(method.build(), dataset)
         model.set_params(classifier=model[-1].with_settings(tuning["settings"]))
     started = time.perf_counter()
     fit_model(model, X_train, y_train)
     fitted = time.perf_counter()
-    probabilities = class_probabilities(model, X_test, y_train, len(dataset.classes)).astype(task.scoring.precision)
+    probabilities = class_probabilities(model, X_test, y_train, len(dataset.classes)).astype(
+        assignment.scoring.precision
+    )
     finished = time.perf_counter()
     if method.search_seconds and tuning is None:
         tuning = {"protocol": "nested", **model[-1].search_}
     outcome = Outcome(
         method.digest,
-        task.digest,
-        metric_error=task.scoring.error(y_test, probabilities),
+        assignment.digest,
+        metric_error=assignment.scoring.error(y_test, probabilities),
+        log_loss=assignment.scoring.log_loss(y_test, probabilities),
         calibration_error=calibration_error(y_test, probabilities),
         time_train_s=fitted - started,
         time_infer_s=finished - fitted,
@@ -93,13 +98,13 @@ def class_probabilities(model: Pipeline, X: pd.DataFrame, y_train: np.ndarray, n
     trained_on = np.unique(y_train)
     classes = np.asarray(getattr(model[-1], "classes_", trained_on))
     if not np.array_equal(np.sort(classes), trained_on):
-        raise ValueError("classes_ does not hold the classes of the training rows.")
+        raise UserError("classes_ does not hold the classes of the training rows.")
     if predicted.shape != (len(X), len(classes)):
-        raise ValueError(f"predict_proba returned shape {predicted.shape}, not {(len(X), len(classes))}.")
+        raise UserError(f"predict_proba returned shape {predicted.shape}, not {(len(X), len(classes))}.")
     if not np.isfinite(predicted).all() or (predicted < 0).any():
-        raise ValueError("predict_proba returned NaN, infinite or negative values.")
+        raise UserError("predict_proba returned NaN, infinite or negative values.")
     if not np.allclose(predicted.sum(axis=1), 1, atol=1e-3):
-        raise ValueError("predict_proba returned rows that do not sum to one.")
+        raise UserError("predict_proba returned rows that do not sum to one.")
     probabilities = np.zeros((len(X), n_classes))
     probabilities[:, classes.astype(int)] = predicted
     return probabilities

@@ -1,14 +1,20 @@
-"""Work out which splits lack a result."""
+"""Work out which splits lack a result, and how long they will take."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from gistbench._errors import UserError
 from gistbench.harness.data.sources import Source
 from gistbench.harness.methods.method import Method
 from gistbench.harness.results.store import DatasetRequest, ResultStore, RunRequest
-from gistbench.harness.running.evaluation import task_digest
+from gistbench.harness.running.evaluation import Assignment
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class Scope:
     retry_failed: bool = False
     # (i, n): the i-th of n shares, counted from 1.
     shard: tuple[int, int] = (1, 1)
+    # The labels whose earlier results are set aside.
+    rerun: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -33,18 +41,19 @@ class Plan:
     """`pending` is in the order of datasets, then splits, so that a run cut short leaves methods comparable."""
 
     request: RunRequest
+    methods: dict[str, Method]
     pending: list[Fit] = field(default_factory=list)
     reused: list[Fit] = field(default_factory=list)
-    # Failures of earlier runs that this one will not try again, with their causes.
-    standing_failures: dict[Fit, str] = field(default_factory=dict)
+    # With their causes: at first, those of earlier runs that this one will not try again.
+    failures: dict[Fit, str] = field(default_factory=dict)
     # Finished searches that a dataset's splits share, by dataset and label.
     searches: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
 
 
-def with_reruns(methods: Mapping[str, Method], store: ResultStore, rerun: Iterable[str]) -> dict[str, Method]:
+def _with_reruns(methods: Mapping[str, Method], store: ResultStore, rerun: Sequence[str]) -> dict[str, Method]:
     """`--rerun` gives a method a new digest, which later runs keep: old and new results can then never mix."""
     if unknown := [label for label in rerun if label not in methods]:
-        raise ValueError(f"--rerun {unknown[0]} is not one of this run's labels: {', '.join(methods)}.")
+        raise UserError(f"--rerun {unknown[0]} is not one of this run's labels: {', '.join(methods)}.")
     current = {}
     for label, method in methods.items():
         unused = next(n for n in itertools.count() if not store.read_method(replace(method, reruns=n).digest))
@@ -56,11 +65,18 @@ def plan_run(
     source: Source, methods: Mapping[str, Method], store: ResultStore, scope: Scope, download: bool = True
 ) -> Plan:
     """Loads every dataset once, so that a missing or damaged one stops the run before its first fit."""
+    if scope.rerun and scope.shard[1] > 1:
+        raise UserError("Each shard would start a rerun of its own. Use --rerun in one small run, then shard the rest.")
+    methods = _with_reruns(methods, store, scope.rerun)
     datasets = {
         name: _request_dataset(source, name, scope.n_splits) for name in source.names if download or source.has(name)
     }
     digests = {label: method.digest for label, method in methods.items()}
-    plan = Plan(RunRequest(source.suite.name, len(source.suite.official_splits), digests, list(datasets.values())))
+    milestones = [label for label, method in methods.items() if method.is_milestone]
+    request = RunRequest(
+        source.suite.name, len(source.suite.official_splits), digests, [*datasets.values()], milestones
+    )
+    plan = Plan(request, methods)
     wanted = {task for dataset in datasets.values() for task in dataset.tasks}
     # Two labels of one method share its results, and its work.
     labels = {digest: label for label, digest in digests.items()}
@@ -80,7 +96,7 @@ def plan_run(
             if outcome is None or (outcome.failure and scope.retry_failed):
                 plan.pending.append(fit)
             elif outcome.failure:
-                plan.standing_failures[fit] = outcome.failure
+                plan.failures[fit] = outcome.failure
             else:
                 plan.reused.append(fit)
         n_before += len(tasks)
@@ -95,15 +111,53 @@ def count_searches(plan: Plan, label: str, searches_once: bool) -> int:
 
 def _request_dataset(source: Source, name: str, n_splits: int | None) -> DatasetRequest:
     dataset = source.load(name)
-    folds = range(len(dataset.splits))[:n_splits]
+    splits = dataset.splits[:n_splits]
     return DatasetRequest(
         name=name,
-        tasks=[task_digest(dataset, fold, source.suite.scoring) for fold in folds],
+        tasks=[Assignment.of(dataset, fold, source.suite.scoring).digest for fold in range(len(splits))],
         splits_official=source.suite.official_splits[name],
         problem_type=dataset.problem_type,
         n_rows=len(dataset.X),
         n_features=dataset.X.shape[1],
         n_classes=len(dataset.classes),
         regime=dataset.regime,
-        n_test=[len(dataset.splits[fold].test) for fold in folds],
+        n_test=[len(split.test) for split in splits],
+        chance_error=[source.suite.scoring.chance_error(dataset, split) for split in splits],
+        minority_share=np.bincount(dataset.y).min() / len(dataset.y),
+        generator=dataset.generator,
     )
+
+
+class Forecast:
+    """Splits differ a thousandfold in cost, so counting them predicts little.
+
+    A method takes as long on a split as on the dataset's other splits. On a new dataset, its time so far is scaled by
+    the square root of the number of cells: small tables pay for fixed costs, and large ones stop early or are sampled.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._sizes = {each.name: math.sqrt(each.n_rows * each.n_features) for each in plan.request.datasets}
+        self._left = Counter((fit.dataset, fit.label) for fit in plan.pending)
+        self._labels = {fit.label for fit in plan.pending}
+        self._times: dict[tuple[str, str], list[float]] = defaultdict(list)
+
+    def record(self, fit: Fit, seconds: float) -> bool:
+        """True if that was the dataset's last split."""
+        self._left[fit.dataset, fit.label] -= 1
+        self._times[fit.dataset, fit.label].append(seconds)
+        return not any(self._left[fit.dataset, label] for label in self._labels)
+
+    def seconds_left(self) -> float | None:
+        """For one worker. None until every method has finished a split."""
+        means = {key: fmean(times) for key, times in self._times.items()}
+        spent: dict[str, float] = defaultdict(float)
+        covered: dict[str, float] = defaultdict(float)
+        for (dataset, label), mean in means.items():
+            spent[label] += mean
+            covered[label] += self._sizes[dataset]
+        if self._labels - covered.keys():
+            return None
+        return sum(
+            count * means.get((dataset, label), self._sizes[dataset] * spent[label] / covered[label])
+            for (dataset, label), count in self._left.items()
+        )

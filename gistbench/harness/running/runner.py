@@ -1,150 +1,125 @@
 """Score models on a suite: hand the splits that lack a result to a pool, and store each as it finishes."""
 
 import logging
-import math
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
+from contextlib import closing
 from functools import lru_cache
-from statistics import fmean
+from pathlib import Path
 
-from tqdm import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
-
+from gistbench._errors import UserError
+from gistbench._progress import Progress, format_seconds, show_progress
 from gistbench.harness.data.sources import Source
-from gistbench.harness.methods.method import Method
+from gistbench.harness.methods.hardware import resolve_device
+from gistbench.harness.methods.method import Options
+from gistbench.harness.methods.names import resolve_methods
 from gistbench.harness.results.store import Outcome, ResultStore
-from gistbench.harness.running.evaluation import Result, Task, task_digest
-from gistbench.harness.running.plan import Fit, Plan
-from gistbench.harness.running.workers import Pool
+from gistbench.harness.running.evaluation import Assignment, Result
+from gistbench.harness.running.plan import Fit, Forecast, Plan, Scope, plan_run
+from gistbench.harness.running.ray_pool import RayPool
+from gistbench.harness.running.workers import InProcessPool, LocalPool, Pool
 
 logger = logging.getLogger(__name__)
 
 
-def record_request(plan: Plan, methods: Mapping[str, Method], store: ResultStore) -> None:
-    for method in methods.values():
+def score_models(
+    models: Sequence[str],
+    source: Source,
+    results: Path,
+    scope: Scope = Scope(),
+    options: Options = Options(),
+    *,
+    jobs: int | None = None,
+    ray: str | None = None,
+    timeout: float | None = None,
+    in_process: bool = False,
+    keep_probabilities: bool = True,
+    dry_run: bool = False,
+) -> Plan:
+    """All of `gistbench run`; `models` are as its `--model`. Splits that fail are in the returned plan's `failures`.
+
+    `in_process` saves starting a worker. A crash then ends the caller, and the caller's global generators are reseeded.
+    """
+    if in_process and (ray or timeout or (jobs or 1) > 1):
+        raise UserError("Scoring in this process allows no Ray cluster, no time limit and only one job.")
+    if options.device != "auto" and not ray:
+        resolve_device(options.device)
+    store = ResultStore(results)
+    plan = plan_run(source, resolve_methods(models, options), store, scope, download=not dry_run)
+    logger.info("%s: %d to run, %d reused from %s.", source.suite.name, len(plan.pending), len(plan.reused), results)
+    if dry_run:
+        return plan
+    for method in plan.methods.values():
         store.write_method(method.digest, method.description)
     store.write_run(plan.request)
+    if plan.pending:
+        pool: Pool
+        if in_process:
+            pool = InProcessPool()
+        else:
+            pool = RayPool(ray, jobs, timeout) if ray else LocalPool(plan.methods.values(), jobs or 1, timeout)
+        with closing(pool), show_progress(len(plan.pending)) as progress:
+            _Runner(plan, source, pool, progress).run(store, keep_probabilities)
+    return plan
 
 
-class Runner:
-    def __init__(self, plan: Plan, source: Source, methods: Mapping[str, Method], pool: Pool) -> None:
-        self._plan, self._suite, self._methods, self._pool = plan, source.suite, methods, pool
+class _Runner:
+    def __init__(self, plan: Plan, source: Source, pool: Pool, progress: Progress) -> None:
+        self._plan, self._suite, self._pool, self._progress = plan, source.suite, pool, progress
         self._load = lru_cache(maxsize=2)(source.load)
         self._tasks = {dataset.name: dataset.tasks for dataset in plan.request.datasets}
         self._queue = deque(plan.pending)
-        self._running: dict[Future[Result], Fit] = {}
-        self._searches = dict(plan.searches)
+        # Each with the time at which it began.
+        self._running: dict[Future[Result], tuple[Fit, float]] = {}
         # By dataset and label: the splits that wait for a search which another split is carrying out.
         self._waiting: dict[tuple[str, str], list[Fit]] = {}
+        self._forecast, self._n_done = Forecast(plan), 0
+        self._estimate, self._estimated_at = "", 0.0
 
-    def run(self, store: ResultStore, keep_probabilities: bool) -> dict[Fit, str]:
-        """Returns the fits that failed, with their causes."""
-        failures = {}
-        with show_progress(self._plan) as progress:
-            while self._queue or self._running:
-                capacity = self._pool.capacity
-                while self._queue and len(self._running) < capacity:
-                    if self._start(fit := self._queue.popleft()):
-                        progress.start(fit)
-                for future in wait(self._running, return_when=FIRST_COMPLETED).done:
-                    fit, (outcome, probabilities) = self._running.pop(future), future.result()
-                    store.write_outcome(outcome, probabilities if keep_probabilities else None)
-                    if cause := outcome.failure:
-                        failures[fit] = cause
-                        logger.warning("%s failed on split %d of %s: %s", fit.label, fit.fold, fit.dataset, cause)
-                    elif outcome.tuning and self._suite.searches_once:
-                        self._searches[fit.dataset, fit.label] = outcome.tuning
-                    self._queue.extendleft(reversed(self._waiting.pop((fit.dataset, fit.label), [])))
-                    progress.finish(fit, outcome, capacity)
-        return failures
+    def run(self, store: ResultStore, keep_probabilities: bool) -> None:
+        while self._queue or self._running:
+            capacity = self._pool.capacity
+            while self._queue and len(self._running) < capacity:
+                self._start(self._queue.popleft())
+            for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+                (fit, began), (outcome, probabilities) = self._running.pop(future), future.result()
+                store.write_outcome(outcome, probabilities if keep_probabilities else None)
+                if cause := outcome.failure:
+                    self._plan.failures[fit] = cause
+                    logger.warning("%s failed on split %d of %s: %s", fit.label, fit.fold, fit.dataset, cause)
+                elif outcome.tuning and self._suite.searches_once:
+                    self._plan.searches[fit.dataset, fit.label] = outcome.tuning
+                self._queue.extendleft(reversed(self._waiting.pop((fit.dataset, fit.label), [])))
+                self._report(fit, outcome, time.monotonic() - began, capacity)
 
-    def _start(self, fit: Fit) -> bool:
-        method, search = self._methods[fit.label], (fit.dataset, fit.label)
+    def _start(self, fit: Fit) -> None:
+        method, search = self._plan.methods[fit.label], (fit.dataset, fit.label)
         if search in self._waiting:
             self._waiting[search].append(fit)
-            return False
-        if method.search_seconds and self._suite.searches_once and search not in self._searches:
+            return
+        if method.search_seconds and self._suite.searches_once and search not in self._plan.searches:
             self._waiting[search] = []
-        dataset, scoring = self._load(fit.dataset), self._suite.scoring
-        task = Task(task_digest(dataset, fit.fold, scoring), fit.fold, scoring, self._searches.get(search))
-        if task.digest != self._tasks[fit.dataset][fit.fold]:
-            raise ValueError(f"{fit.dataset} has changed since the run started. Start it again.")
-        self._running[self._pool.submit(method, dataset, task)] = fit
-        return True
+        dataset, began = self._load(fit.dataset), time.monotonic()
+        assignment = Assignment.of(dataset, fit.fold, self._suite.scoring, self._plan.searches.get(search))
+        if assignment.digest != self._tasks[fit.dataset][fit.fold]:
+            raise UserError(f"{fit.dataset} has changed since the run started. Start it again.")
+        self._progress.describe(f"{self._state()} {fit.dataset}, {fit.label}")
+        self._running[self._pool.submit(method, dataset, assignment)] = fit, began
 
-
-class Forecast:
-    """Splits differ a thousandfold in cost, so counting them predicts little.
-
-    A method takes as long on a split as on the dataset's other splits. On a new dataset, its time so far is scaled by
-    the square root of the number of cells: small tables pay for fixed costs, and large ones stop early or are sampled.
-    """
-
-    def __init__(self, plan: Plan) -> None:
-        self._sizes = {each.name: math.sqrt(each.n_rows * each.n_features) for each in plan.request.datasets}
-        self._left = Counter((fit.dataset, fit.label) for fit in plan.pending)
-        self._times: dict[tuple[str, str], list[float]] = defaultdict(list)
-
-    def record(self, fit: Fit, seconds: float) -> None:
-        self._left[fit.dataset, fit.label] -= 1
-        self._times[fit.dataset, fit.label].append(seconds)
-
-    def seconds_left(self) -> float | None:
-        """For one worker. None until every method has finished a split."""
-        means = {key: fmean(times) for key, times in self._times.items()}
-        spent: dict[str, float] = defaultdict(float)
-        covered: dict[str, float] = defaultdict(float)
-        for (dataset, label), mean in means.items():
-            spent[label] += mean
-            covered[label] += self._sizes[dataset]
-        if any(label not in covered for _, label in self._left):
-            return None
-        return sum(
-            count * means.get((dataset, label), self._sizes[dataset] * spent[label] / covered[label])
-            for (dataset, label), count in self._left.items()
-        )
-
-
-class Progress:
-    def __init__(self, plan: Plan) -> None:
-        self._forecast, self._started = Forecast(plan), time.monotonic()
-        self._left, self._total = Counter(fit.dataset for fit in plan.pending), len(plan.pending)
-        self._estimate = ""
-        self._began: dict[Fit, float] = {}
-        layout = "{percentage:3.0f}%|{bar}| {n}/{total} [{elapsed}{postfix}]"
-        # `disable=None` hides the bar unless standard error is a terminal.
-        self.bar = tqdm(total=self._total, bar_format=layout, disable=None, leave=False, dynamic_ncols=True)
-
-    def start(self, fit: Fit) -> None:
-        self._began[fit] = time.monotonic()
-        self.bar.set_postfix_str(f"{fit.dataset}, {fit.label}{self._estimate}")
-
-    def finish(self, fit: Fit, outcome: Outcome, n_workers: int) -> None:
-        seconds = time.monotonic() - self._began.pop(fit)
+    def _report(self, fit: Fit, outcome: Outcome, seconds: float, n_workers: int) -> None:
         # The clock includes a worker's start, but only it knows the cost of a failure or of a shared search.
         if not (outcome.failure or outcome.tuning):
             seconds = (outcome.time_train_s or 0) + (outcome.time_infer_s or 0)
-        self._forecast.record(fit, seconds)
-        self._left[fit.dataset] -= 1
-        self.bar.update()
-        if self.bar.disable and self._left[fit.dataset]:
-            return
-        n_left, left = self._left.total(), self._forecast.seconds_left()
-        self._estimate = f", about {tqdm.format_interval(left / min(n_workers, n_left))} left" if left else ""
-        if self.bar.disable:
-            elapsed = tqdm.format_interval(time.monotonic() - self._started)
-            logger.info("[%d/%d, %s%s] %s", self._total - n_left, self._total, elapsed, self._estimate, fit.dataset)
+        ends_dataset = self._forecast.record(fit, seconds)
+        self._n_done += 1
+        # With thousands of quick splits, a forecast after each would cost more than the split.
+        if ends_dataset or time.monotonic() > self._estimated_at + 1:
+            left, n_left = self._forecast.seconds_left(), len(self._plan.pending) - self._n_done
+            self._estimate = f", about {format_seconds(left / min(n_workers, n_left))} left" if left else ""
+            self._estimated_at = time.monotonic()
+        self._progress.advance(f"{self._state()} {fit.dataset}", log=ends_dataset)
 
-
-@contextmanager
-def show_progress(plan: Plan) -> Iterator[Progress]:
-    progress = Progress(plan)
-    with progress.bar:
-        if progress.bar.disable:
-            yield progress
-        else:
-            with logging_redirect_tqdm([logging.getLogger("gistbench")]):
-                yield progress
+    def _state(self) -> str:
+        return f"[{self._n_done}/{len(self._plan.pending)}, {format_seconds(self._progress.elapsed)}{self._estimate}]"

@@ -24,7 +24,7 @@ from tqdm import tqdm
 from gistbench.harness.data.dataset import Dataset
 from gistbench.harness.methods.hardware import n_cores, n_threads, resolve_device, visible_gpus
 from gistbench.harness.methods.method import Method
-from gistbench.harness.running.evaluation import Result, Task, evaluate
+from gistbench.harness.running.evaluation import Assignment, Result, evaluate
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Pool(Protocol):
     def capacity(self) -> int:
         """How many tasks can run at once."""
 
-    def submit(self, method: Method, dataset: Dataset, task: Task) -> Future[Result]:
+    def submit(self, method: Method, dataset: Dataset, assignment: Assignment) -> Future[Result]:
         """Whatever the method does ends in a result. An exception is a fault of the pool, and ends the run."""
 
     def close(self) -> None:
@@ -66,20 +66,44 @@ class LocalPool:
             self._idle.put(worker)
         self._waiters = ThreadPoolExecutor(self.capacity)
 
-    def submit(self, method: Method, dataset: Dataset, task: Task) -> Future[Result]:
-        return self._waiters.submit(self._run, method, dataset, task)
+    def submit(self, method: Method, dataset: Dataset, assignment: Assignment) -> Future[Result]:
+        return self._waiters.submit(self._run, method, dataset, assignment)
 
     def close(self) -> None:
         for worker in self.workers:
             worker.close()
         self._waiters.shutdown(cancel_futures=True)
 
-    def _run(self, method: Method, dataset: Dataset, task: Task) -> Result:
+    def _run(self, method: Method, dataset: Dataset, assignment: Assignment) -> Result:
         worker = self._idle.get()
         try:
-            return worker.run(method, dataset, task)
+            return worker.run(method, dataset, assignment)
         finally:
             self._idle.put(worker)
+
+
+class InProcessPool:
+    """For many quick splits of models that are trusted: nothing is started, and nothing is sent."""
+
+    capacity = 1
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="gistbench-")
+        self._methods: dict[str, Method] = {}
+
+    def submit(self, method: Method, dataset: Dataset, assignment: Assignment) -> Future[Result]:
+        result: Future[Result] = Future()
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                if method.digest not in self._methods:
+                    self._methods[method.digest] = method.unpack(Path(self._folder.name))
+                result.set_result(evaluate(self._methods[method.digest], dataset, assignment))
+        except (Exception, SystemExit) as error:
+            result.set_result(assignment.failed(method, error))
+        return result
+
+    def close(self) -> None:
+        self._folder.cleanup()
 
 
 class Worker:
@@ -95,22 +119,22 @@ class Worker:
         # `close` is called from another thread than `run`.
         self._lock, self._closed = threading.Lock(), False
 
-    def run(self, method: Method, dataset: Dataset, task: Task) -> Result:
+    def run(self, method: Method, dataset: Dataset, assignment: Assignment) -> Result:
         process = self._process if self._process and self._process.is_alive() else self._start()
         new_method = None if method.digest in self._methods else (method, method.identity)
         new_dataset = None if dataset.digest == self._dataset else dataset
         try:
-            self._connection.send((method.digest, new_method, new_dataset, task))
+            self._connection.send((method.digest, new_method, new_dataset, assignment))
             # Loading a library does not count against the time limit.
             self._connection.recv()
             if not self._connection.poll(self._timeout):
                 self._kill()
-                return task.failed(method, f"Stopped at the time limit of {self._timeout:g} s.")
+                return assignment.failed(method, f"Stopped at the time limit of {self._timeout:g} s.")
             result: Result = self._connection.recv()
         except (EOFError, OSError):
             process.join(5)
             self._kill()
-            return task.failed(method, _cause_of_death(process.exitcode))
+            return assignment.failed(method, _cause_of_death(process.exitcode))
         self._dataset = dataset.digest
         if result.outcome.failure is None:
             self._methods.add(method.digest)
@@ -176,7 +200,7 @@ def _serve(connection: Connection, variables: dict[str, str], folder: str) -> No
     dataset: Any = None
     while True:
         try:
-            digest, new_method, new_dataset, task = connection.recv()
+            digest, new_method, new_dataset, assignment = connection.recv()
         except EOFError:
             # The run has died, and `_end_with_parent` is tidying up.
             time.sleep(5)
@@ -191,9 +215,9 @@ def _serve(connection: Connection, variables: dict[str, str], folder: str) -> No
                     methods[digest] = method.unpack(Path(folder))
             finally:
                 connection.send("started")
-            result = evaluate(methods[digest], dataset, task)
+            result = evaluate(methods[digest], dataset, assignment)
         except (Exception, SystemExit) as error:
-            result = task.failed(method, error)
+            result = assignment.failed(method, error)
         sys.stdout.flush()
         connection.send(result)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gistbench._downloads import download_from_hub
+from gistbench._errors import UserError
 from gistbench.harness.data.dataset import Dataset, build_dataset
 from gistbench.harness.data.non_iid import NonIidHandling
 from gistbench.harness.data.splits import Split
@@ -83,7 +84,7 @@ def read_container(name: str, folder: Path) -> Dataset:
         rows = [folds[fold] for folds in repeats for fold in sorted(folds, key=int)][: CONTAINERS[name][1]]
         splits = [Split(np.array(train, np.int64), np.array(test, np.int64)) for train, test in rows]
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"The description of {name} in {folder} is damaged ({error!r}). Copy it again.") from error
+        raise UserError(f"The description of {name} in {folder} is damaged ({error!r}). Copy it again.") from error
     groups = (group_on,) if isinstance(group_on, str) else tuple(group_on)
     table = read_parquet(folder / TABLE, needing=[target, *groups])
     # Parquet gives categories of numbers back as plain numbers.

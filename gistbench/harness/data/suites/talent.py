@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gistbench._downloads import download_from_hub
+from gistbench._errors import UserError
 from gistbench._files import cache_folder
 from gistbench.harness.data.dataset import Dataset, build_dataset, encode_labels
 from gistbench.harness.data.splits import Split, stratified_folds
@@ -32,7 +33,7 @@ def download(name: str) -> Dataset:
     if not archive.exists():
         download_from_hub(REPOSITORY, REVISION, ARCHIVE, archive, SHA256)
     if (read := find_local(archive).get(name)) is None:
-        raise ValueError(f"TALENT's archive has no dataset {name}. Name the others with --datasets.")
+        raise UserError(f"TALENT's archive has no dataset {name}. Name the others with --datasets.")
     return read()
 
 
@@ -40,7 +41,7 @@ def find_local(path: Path) -> dict[str, Reader]:
     try:
         root: Folder = zipfile.Path(path) if path.is_file() else path
     except zipfile.BadZipFile as error:
-        raise ValueError(f"{path} is cut short or is not a zip archive.") from error
+        raise UserError(f"{path} is cut short or is not a zip archive.") from error
     folders = [each for parent in (root, root / "data") if parent.is_dir() for each in parent.iterdir()]
     return {each.name: partial(read_folder, each) for each in folders if each.name in NAMES and each.is_dir()}
 
@@ -65,7 +66,7 @@ def _read_features(folder: Folder, kind: str, n_rows: int) -> pd.DataFrame:
         return pd.DataFrame(index=range(n_rows))
     table = pd.DataFrame(np.concatenate([_read_array(folder / f"{kind}_{part}.npy") for part in PARTITIONS]))
     if len(table) != n_rows:
-        raise ValueError(f"{folder} has {len(table)} rows in {kind}_*.npy and {n_rows} in y_*.npy.")
+        raise UserError(f"{folder} has {len(table)} rows in {kind}_*.npy and {n_rows} in y_*.npy.")
     return table.add_prefix(kind)
 
 
@@ -76,7 +77,7 @@ def _read_array(path: Folder) -> np.ndarray:
         with path.open("rb") as file:
             return _parse_npy(file)
     except (ValueError, EOFError, pickle.UnpicklingError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} cannot be read as an array: {error}") from error
+        raise UserError(f"{path} cannot be read as an array: {error}") from error
 
 
 def _parse_npy(file: IO[bytes]) -> np.ndarray:
