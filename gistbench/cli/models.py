@@ -6,6 +6,8 @@ import logging
 from dataclasses import asdict
 from pathlib import Path
 
+from gistbench._errors import UserError
+
 logger = logging.getLogger(__name__)
 
 
@@ -68,7 +70,7 @@ def _import(args: argparse.Namespace) -> None:
     network, card = convert(args.file.expanduser())
     output = (args.output or Path(f"{args.file.stem}.safetensors")).expanduser()
     if output.exists():
-        raise ValueError(f"{output} already exists. Name a new file with --output.")
+        raise UserError(f"{output} already exists. Name a new file with --output.")
     save_checkpoint(output, network, card)
     if card.arch == "tabpfn":
         logger.warning("The licence of TabPFN's weights also covers this copy, and forbids most uses.")

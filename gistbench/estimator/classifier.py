@@ -1,22 +1,29 @@
 """The scikit-learn classifier."""
 
+import math
 import os
-from numbers import Integral
+import time
+from dataclasses import replace
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
+from gistbench._errors import UserError
 from gistbench.estimator.ensemble import Ensemble
-from gistbench.estimator.inference import Engine
+from gistbench.estimator.fine_tuning import fine_tune, plan_trial
+from gistbench.estimator.inference import Inference
 from gistbench.estimator.labels import encode_labels
+from gistbench.estimator.row_weights import ChosenRows, checked_weights, resampled
 from gistbench.estimator.state import from_state, to_state
+from gistbench.models.architectures import ArchitectureLike, find_architecture
 from gistbench.models.catalogue import DEFAULT_MODEL, locate_checkpoint
 from gistbench.models.checkpoint import load_checkpoint
 from gistbench.models.device import choose_device
@@ -31,25 +38,34 @@ PROGRESS_FORMAT = "{l_bar}{bar}| [{elapsed}<{remaining}]"
 class GistClassifier(ClassifierMixin, BaseEstimator):
     """A pretrained network that classifies rows by reading labelled ones, with no tuning and no download.
 
-    `fit` trains nothing: it fixes how each column is read and keeps the rows that the network will see. Columns may
-    hold numbers, booleans, strings, categories, dates and durations, with gaps in any of them.
+    Unless asked to, `fit` trains nothing: it fixes how each column is read and keeps the rows that the network will
+    see. Columns may hold numbers, booleans, strings, categories, dates and durations, with gaps in any of them.
 
     Parameters
     ----------
     model : str or path, default="gist-tabicl"
         The name of a shipped model, or the path of a checkpoint.
+    arch : str, class or None, default=None
+        For the checkpoint of a network of your own: its "file.py:Class", or the class.
     n_estimators : int, default=8
         Members of the ensemble. Each sees the table under its own normalisation, column order and class order. The
         time to predict grows in proportion.
-    max_context : int, default=2048
+    max_context : int or None, default=2048
         The most training rows that one member reads. On a longer table each member reads a different subsample, in
-        which every class has at least one row.
+        which every class has at least one row. None is the whole table.
     preprocessing : "auto" or "reference", default="auto"
         "auto" encodes categories by the mean of the target, and shows some members only the most telling columns.
         "reference" keeps the paper's: ordinal codes, and every column for every member.
     class_weight : "balanced", dict or None, default=None
         Multiplies each class's probability by a weight before normalising. "balanced" predicts as if all classes
         were equally common; a dict maps labels to weights.
+    temperature : float or None, default=None
+        Divides the members' mean log probabilities: above 1 they grow less sure. None is the tuned value.
+    fine_tune : float or None, default=None
+        The most seconds that `fit` spends adapting the weights to the table. It stops when held-out rows no longer
+        gain, and keeps the pretrained weights if they never do.
+    fine_tune_steps : int or None, default=None
+        The same limit in steps, which gives the same result each time. With both, the first to be reached applies.
     device : str or torch.device, default="auto"
         Where the network runs. "auto" is CUDA if it is available, else the CPU.
     random_state : int, numpy.random.RandomState or None, default=0
@@ -61,6 +77,8 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
     ----------
     classes_ : ndarray of shape (n_classes,)
         The labels, sorted, in the order of the columns of `predict_proba`.
+    fine_tune_steps_ : int
+        The steps of fine-tuning behind the weights in use; 0 for the pretrained ones.
     n_features_in_ : int
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -79,24 +97,32 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         self,
         model: str | Path = DEFAULT_MODEL,
         *,
+        arch: ArchitectureLike | None = None,
         n_estimators: int = 8,
-        max_context: int = 2048,
+        max_context: int | None = 2048,
         preprocessing: str = "auto",
         class_weight: str | dict[Any, float] | None = None,
+        temperature: float | None = None,
+        fine_tune: float | None = None,
+        fine_tune_steps: int | None = None,
         device: str | torch.device = "auto",
         random_state: int | np.random.RandomState | None = 0,
         verbose: bool = False,
     ) -> None:
         self.model = model
+        self.arch = arch
         self.n_estimators = n_estimators
         self.max_context = max_context
         self.preprocessing = preprocessing
         self.class_weight = class_weight
+        self.temperature = temperature
+        self.fine_tune = fine_tune
+        self.fine_tune_steps = fine_tune_steps
         self.device = device
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fix how each column is read, and choose the members' contexts.
 
         Parameters
@@ -105,6 +131,8 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
             A pandas or Polars frame, an Arrow table, an array, a list of rows or a sparse matrix.
         y : array-like of shape (n_samples,)
             Class labels, none missing.
+        sample_weight : array-like of shape (n_samples,) or None
+            Only their ratios matter. A row of weight zero is left out, and so is a class that has no other.
 
         Returns
         -------
@@ -114,21 +142,42 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         device = choose_device(self.device)
         table = Rows(X)
         classes, labels = encode_labels(y, table.n_rows)
-        network, card = load_checkpoint(locate_checkpoint(self.model))
+        rng = self._generator()
+        # Generators of their own, so that the members are the same with and without these options.
+        resampling, tuning = rng.spawn(2)
+        rows, totals = np.arange(table.n_rows), np.bincount(labels)
+        if sample_weight is not None:
+            weights = checked_weights(sample_weight, table.n_rows)
+            rows, totals = resampled(labels, weights, resampling), np.bincount(labels, weights)
+            classes, labels, totals = classes[totals > 0], (np.cumsum(totals > 0) - 1)[labels], totals[totals > 0]
+
+        architecture = None if self.arch is None else find_architecture(self.arch)
+        network, card = load_checkpoint(locate_checkpoint(self.model), *filter(None, [architecture]))
+        if architecture and card.code is None and architecture.name != card.arch:
+            raise UserError(f"{self.model} is a {card.arch}, not {self.arch}. Leave arch out, or name another model.")
         widest = MAX_FEATURES[self.preprocessing]
-        self._ensemble = Ensemble.fit(
-            table,
-            labels,
-            self._class_weights(classes, labels),
+        ensemble = Ensemble.fit(
+            table if sample_weight is None else ChosenRows(table, rows),
+            labels[rows],
+            self._class_weights(classes, totals) * (totals / np.bincount(labels[rows])),
             n_members=self.n_estimators,
-            max_context=self.max_context,
+            max_context=self.max_context or len(rows),
             max_features=min(network.max_features or widest, widest),
             supervised=self.preprocessing == "auto",
-            rng=self._generator(),
+            rng=rng,
         )
+
+        n_steps = 0
+        limits = [limit for limit in (self.fine_tune, self.fine_tune_steps) if limit is not None]
+        deadline = time.monotonic() + (self.fine_tune or math.inf)
+        if limits and all(limits) and (trial := plan_trial(ensemble, table, labels, rows, tuning)):
+            network, n_steps = fine_tune(network, trial, device, deadline, self.fine_tune_steps or math.inf, tuning)
+
         validate_data(self, table.header(), skip_check_array=True)
         self._column_names = _names_as_text(table)
-        self._card, self._engine, self.classes_ = card, Engine(network, device), classes
+        self._ensemble = replace(ensemble, temperature=float(self.temperature or ensemble.temperature))
+        self._card, self._architecture = card, architecture if card.code else None
+        self._inference, self.classes_, self.fine_tune_steps_ = Inference(network, device), classes, n_steps
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -150,7 +199,8 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         total = table.n_rows * len(self._ensemble.members)
         with tqdm(total=total, desc="Predicting", bar_format=PROGRESS_FORMAT, disable=not self.verbose) as bar:
             for start, block in zip(range(0, table.n_rows, table.block_rows), table.blocks(), strict=True):
-                answers = self._ensemble.probabilities(self._engine, block, bar.update)
+                answers = self._ensemble.probabilities(self._inference, block, bar.update)
+                self._require_finite(answers)
                 probabilities[start : start + len(block)] = answers
         return probabilities
 
@@ -169,17 +219,50 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         most_probable = self.predict_proba(X).argmax(axis=1)
         return self.classes_[most_probable]
 
+    def embed(self, X: Any) -> np.ndarray:
+        """What the network's last layers read of each row, given the first member's context.
+
+        A row given to `fit` finds itself and its label there, so embed other rows to train a model on the result.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_features)
+            As for `predict_proba`.
+
+        Returns
+        -------
+        embeddings : float32 ndarray of shape (n_queries, width)
+        """
+        check_is_fitted(self)
+        table = Rows(X)
+        self._check_columns(table)
+        embeddings = np.concatenate([self._ensemble.embeddings(self._inference, block) for block in table.blocks()])
+        self._require_finite(embeddings)
+        return embeddings
+
+    def _require_finite(self, outputs: np.ndarray) -> None:
+        if not np.isfinite(outputs).all():
+            raise UserError(
+                f"The network of {self.model} gave NaN or infinity. Its weights are damaged, or its training diverged: "
+                "use another checkpoint."
+            )
+
     def _check_parameters(self) -> None:
         if not isinstance(self.model, str | os.PathLike):
-            raise ValueError(f"model must be a shipped model's name or a checkpoint's path; got {self.model!r}.")
-        for name, least in (("n_estimators", 1), ("max_context", 2)):
-            value = getattr(self, name)
+            raise UserError(f"model must be a shipped model's name or a checkpoint's path; got {self.model!r}.")
+        for name, least in (("n_estimators", 1), ("max_context", 2), ("fine_tune_steps", 0)):
+            if (value := getattr(self, name)) is None and name != "n_estimators":
+                continue
             if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-                raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+                raise UserError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+        if self.temperature is not None and not (_is_number(self.temperature) and self.temperature > 0):
+            raise UserError(f"temperature must be a positive number or None; got {self.temperature!r}.")
+        if self.fine_tune is not None and not (_is_number(self.fine_tune) and self.fine_tune >= 0):
+            raise UserError(f"fine_tune must be a number of seconds, such as 60, or None; got {self.fine_tune!r}.")
         if not isinstance(self.preprocessing, str) or self.preprocessing not in MAX_FEATURES:
-            raise ValueError(f"preprocessing must be 'auto' or 'reference'; got {self.preprocessing!r}.")
+            raise UserError(f"preprocessing must be 'auto' or 'reference'; got {self.preprocessing!r}.")
         if not isinstance(self.verbose, Integral | np.bool_):
-            raise ValueError(f"verbose must be True or False; got {self.verbose!r}.")
+            raise UserError(f"verbose must be True or False; got {self.verbose!r}.")
 
     def _generator(self) -> np.random.Generator:
         # Unlike scikit-learn's check_random_state, None does not draw on numpy's global generator.
@@ -187,24 +270,23 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31 - 1)
         if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
-            raise ValueError(f"random_state must be a non-negative integer, a RandomState or None; got {seed!r}.")
+            raise UserError(f"random_state must be a non-negative integer, a RandomState or None; got {seed!r}.")
         return np.random.default_rng(seed)
 
-    def _class_weights(self, classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        if self.class_weight is None:
+    def _class_weights(self, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        """`totals` are the classes' numbers of rows, or their sums of sample weights."""
+        rule = self.class_weight
+        if rule is None:
             return np.ones(len(classes))
-        rule: Any = self.class_weight
-        if isinstance(rule, dict):
-            # By position, since scikit-learn takes the label "1" for the number 1.
-            named = {index: rule[name] for index, name in enumerate(classes) if name in rule}
-            if len(named) < min(len(classes), len(rule)):
-                raise ValueError(f"class_weight names {list(rule)}, but y has {classes.tolist()}.")
-            rule = named
-        elif rule != "balanced":
-            raise ValueError(f"class_weight must be 'balanced', a dict or None; got {rule!r}.")
-        weights = compute_class_weight(rule, classes=np.arange(len(classes)), y=labels)
+        if not isinstance(rule, dict):
+            if rule != "balanced":
+                raise UserError(f"class_weight must be 'balanced', a dict or None; got {rule!r}.")
+            return totals.mean() / totals
+        if sum(name in rule for name in classes) < min(len(classes), len(rule)):
+            raise UserError(f"class_weight names {list(rule)}, but y has {classes.tolist()}.")
+        weights = np.asarray(pd.to_numeric([rule.get(name, 1) for name in classes], errors="coerce"), dtype=float)
         if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
-            raise ValueError(f"class_weight must be finite, non-negative and not all zero; got {self.class_weight!r}.")
+            raise UserError(f"class_weight must be finite, non-negative and not all zero; got {self.class_weight!r}.")
         return weights
 
     def _check_columns(self, table: Rows) -> None:
@@ -213,7 +295,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         names = _names_as_text(table)
         has_no_names = table.names == list(range(table.n_columns)) and hasattr(self, "feature_names_in_")
         if names and self._column_names and names != self._column_names and not has_no_names:
-            raise ValueError(
+            raise UserError(
                 "The feature names should match those that were passed during fit.\n"
                 "Feature names must be in the same order as they were in fit."
             )
@@ -229,6 +311,10 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Parameters added since the pickle was written take their defaults.
         self.__dict__.update(vars(GistClassifier()), **from_state(state))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _names_as_text(table: Rows) -> list[str] | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax, softmax
 
-from gistbench.estimator.inference import FEW_ROWS, Engine
+from gistbench.estimator.inference import FEW_ROWS, Inference
 from gistbench.estimator.levels import N_FOLDS, NO_FOLD
 from gistbench.estimator.members import COLUMN_BUDGETS, Member, class_quotas, draw_contexts, narrowed, plan_members
 from gistbench.estimator.preprocessing import Encoder, Normaliser
@@ -75,17 +75,25 @@ class Ensemble:
             members = narrowed(members, importances(features[-1], labels[pool], rng), n_views, rng)
         return cls(encoder, normaliser, features, labels[pool], members, TEMPERATURE, class_weights * counts / quotas)
 
-    def probabilities(self, engine: Engine, frame: pd.DataFrame, advance: Callable[[int], object]) -> np.ndarray:
+    def probabilities(self, inference: Inference, frame: pd.DataFrame, advance: Callable[[int], object]) -> np.ndarray:
         """`advance` is called with the number of rows as each member finishes."""
         scores = np.zeros((len(frame), len(self.class_factors)))
-        answers = self._answers(engine, self.normaliser(self.encoder(frame)))
+        answers = self._answers(inference, self.normaliser(self.encoder(frame)))
         for member, shifted in zip(self.members, answers, strict=True):
             scores += np.roll(shifted, -member.class_shift, axis=1) / len(self.members)
             advance(len(frame))
         with np.errstate(divide="ignore"):  # A class may have the weight zero.
             return softmax(scores / self.temperature + np.log(self.class_factors), axis=1)
 
-    def _answers(self, engine: Engine, views: np.ndarray) -> Iterable[np.ndarray]:
+    def embeddings(self, inference: Inference, frame: pd.DataFrame) -> np.ndarray:
+        """The first member's, which sees every column. Members' embeddings lie in different spaces, so have no mean."""
+        if not self.members:
+            return np.empty((len(frame), 0), np.float32)
+        member, groups = self.members[0], group_classes(range(len(self.class_factors)))
+        queries = self.normaliser(self.encoder(frame))[member.view][:, member.column_order]
+        return inference.embeddings(*self.context(member, groups), queries)
+
+    def _answers(self, inference: Inference, views: np.ndarray) -> Iterable[np.ndarray]:
         """Each member's log probabilities of its shifted classes."""
         classes, indices = range(len(self.class_factors)), range(len(self.members))
         keys = [(index, classes) for index in indices]
@@ -93,25 +101,29 @@ class Ensemble:
         def queries(index: int) -> np.ndarray:
             return views[self.members[index].view][:, self.members[index].column_order]
 
-        if keys and views.shape[1] <= FEW_ROWS and len(classes) <= MAX_CLASSES and engine.holds(keys):
+        if keys and views.shape[1] <= FEW_ROWS and len(classes) <= MAX_CLASSES and inference.can_stack(keys):
             widths = np.array([len(member.column_order) for member in self.members])
             logits = np.empty((len(keys), views.shape[1], MAX_CLASSES))
             for alike in (np.flatnonzero(widths == width).tolist() for width in set(widths)):
-                logits[alike] = engine.stacked_logits(tuple(keys[i] for i in alike), np.stack([*map(queries, alike)]))
+                logits[alike] = inference.stacked_logits(
+                    tuple(keys[i] for i in alike), np.stack([*map(queries, alike)])
+                )
             return log_softmax(logits[..., : len(classes)], axis=2)
-        return engine.each(lambda index: self._log_probabilities(engine, index, queries(index), classes), len(keys))
+        return inference.each(
+            lambda index: self._log_probabilities(inference, index, queries(index), classes), len(keys)
+        )
 
-    def _log_probabilities(self, engine: Engine, index: int, queries: np.ndarray, classes: range) -> np.ndarray:
+    def _log_probabilities(self, inference: Inference, index: int, queries: np.ndarray, classes: range) -> np.ndarray:
         """One member's log probabilities of a range of its shifted classes, given that the class is among them."""
         if len(classes) == 1:
             return np.zeros((len(queries), 1))
         groups = group_classes(classes)
-        logits = engine.logits((index, classes), lambda: self._context(self.members[index], groups), queries)
+        logits = inference.logits((index, classes), lambda: self.context(self.members[index], groups), queries)
         of_group = log_softmax(logits[:, : len(groups)], axis=1)
-        within = [self._log_probabilities(engine, index, queries, group) for group in groups]
+        within = [self._log_probabilities(inference, index, queries, group) for group in groups]
         return np.hstack(within) + np.repeat(of_group, [len(group) for group in groups], axis=1)
 
-    def _context(self, member: Member, groups: list[range]) -> tuple[np.ndarray, np.ndarray]:
+    def context(self, member: Member, groups: list[range]) -> tuple[np.ndarray, np.ndarray]:
         """The member's rows whose classes are in the groups, labelled by group."""
         shifted = (self.labels[member.rows] + member.class_shift) % len(self.class_factors)
         inside = (shifted >= groups[0].start) & (shifted < groups[-1].stop)

@@ -1,16 +1,19 @@
 """Runs a network on contexts that are encoded once and kept, within a memory budget."""
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
-from gistbench.models.kernels import fast_kernels
+from gistbench._errors import UserError
 from gistbench.models.network import ContextCache, Network
 
 CACHE_BYTES = 512 * 2**20
@@ -24,12 +27,15 @@ FEW_ROWS = 8
 
 Result = TypeVar("Result")
 _THREAD_COUNT_LOCK = threading.Lock()
+# For a network that keeps nothing of a context, the cache holds the rows and labels under this key.
+_WHOLE_CONTEXT = torch.nn.Module()
 
 
-class Engine:
+class Inference:
     def __init__(self, network: Network, device: torch.device) -> None:
         self.network, self.device = network.to(device, torch.float32), device
         self.cached_bytes = 0
+        _survive_forks()
         self._caches: dict[Hashable, ContextCache] = {}
         self._stacks: dict[tuple, ContextCache] = {}
         self._lock = threading.Lock()
@@ -39,26 +45,41 @@ class Engine:
     ) -> np.ndarray:
         """Q x 10. `context` gives the rows and labels that `key` stands for, if they have to be encoded."""
         cache = self._caches.get(key) or self._encode(key, *context())
+        n_read = cache[_WHOLE_CONTEXT][1].shape[1] if _WHOLE_CONTEXT in cache else 0
+        return self._in_chunks(partial(self._answer, cache), queries, n_read)
+
+    def embeddings(self, X: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> np.ndarray:
+        """Q x E."""
+        context, y_context = self._tensor(X[None]), self._tensor(labels[None])
+
+        def embed(chunk: np.ndarray) -> np.ndarray:
+            with self._running():
+                return self.network.embed(torch.cat([context, self._tensor(chunk)], dim=1), y_context).cpu().numpy()
+
+        return self._in_chunks(embed, queries, len(X))
+
+    def _in_chunks(self, answer: Callable[[np.ndarray], np.ndarray], queries: np.ndarray, n_read: int) -> np.ndarray:
+        """`n_read` context rows are read again with each chunk, so a chunk is no shorter."""
         size = max(1, min(CHUNK_ROWS, CHUNK_CELLS // queries.shape[1]))
-        size *= torch.get_num_threads() if self.device.type == "cpu" else ACCELERATOR_FACTOR
-        logits: list[np.ndarray] = []
+        size = max(n_read, size * (torch.get_num_threads() if self.device.type == "cpu" else ACCELERATOR_FACTOR))
+        answers: list[np.ndarray] = []
         done = 0
         while done < len(queries):
             chunk = queries[done : done + size]
             try:
-                logits.append(self._answer(cache, chunk[None])[0])
+                answers.append(answer(chunk[None])[0])
                 done += len(chunk)
             except torch.OutOfMemoryError:
                 if len(chunk) == 1:
                     raise
                 size = len(chunk) // 2
-        return np.concatenate(logits)
+        return np.concatenate(answers)
 
-    def holds(self, keys: Sequence[Hashable]) -> bool:
-        return all(key in self._caches for key in keys)
+    def can_stack(self, keys: Sequence[Hashable]) -> bool:
+        return self.network.stacks_caches and all(key in self._caches for key in keys)
 
     def stacked_logits(self, keys: tuple, queries: np.ndarray) -> np.ndarray:
-        """B x Q x 10 in one pass, for B contexts of one shape that the engine holds."""
+        """B x Q x 10 in one pass, for B contexts of one shape that are kept."""
         with self._lock:
             if keys not in self._stacks:
                 self._stacks[keys] = _stack([self._caches[key] for key in keys])
@@ -81,19 +102,22 @@ class Engine:
         """Nothing is evicted to make room: contexts are visited in a cycle, so each would go just before its use."""
         cache: ContextCache = {}
         try:
-            with self._running(len(X)):
-                # One row stands in as a query, since not every attention kernel takes none.
-                self.network(self._tensor(np.vstack([X, X[:1]])[None]), self._tensor(labels[None]), cache)
+            # One row stands in as a query, since not every attention kernel takes none.
+            rows, y_context = self._tensor(np.vstack([X, X[:1]])[None]), self._tensor(labels[None])
+            if self.network.takes_cache:
+                with self._running():
+                    self.network(rows, y_context, cache)
+            cache = cache or {_WHOLE_CONTEXT: (rows[:, :-1], y_context)}
         except torch.OutOfMemoryError as error:
             if not self._caches:
-                raise ValueError(
+                raise UserError(
                     f"A context of {len(X)} rows does not fit in the memory of {self.device}. Lower max_context."
                 ) from error
             cache = {}
         if not cache:
             self._caches, self._stacks, self.cached_bytes = {}, {}, 0
             return self._encode(key, X, labels)
-        size = sum(tensor.nbytes for tensors in cache.values() for tensor in tensors)
+        size = sum(leaf.nbytes for leaf in tree_leaves(cache) if isinstance(leaf, Tensor))
         with self._lock:
             if key not in self._caches and self.cached_bytes + size <= CACHE_BYTES:
                 self._caches[key] = cache
@@ -101,18 +125,29 @@ class Engine:
         return cache
 
     def _answer(self, cache: ContextCache, queries: np.ndarray) -> np.ndarray:
-        with self._running(queries.shape[1]):
-            no_labels = torch.empty((len(queries), 0), dtype=torch.int64, device=self.device)
-            return self.network(self._tensor(queries), no_labels, cache).cpu().double().numpy()
+        with self._running():
+            if _WHOLE_CONTEXT in cache:
+                context, y_context = cache[_WHOLE_CONTEXT]
+                logits = self.network(torch.cat([context, self._tensor(queries)], dim=1), y_context.clone())
+            else:
+                no_labels = torch.empty((len(queries), 0), dtype=torch.int64, device=self.device)
+                logits = self.network(self._tensor(queries), no_labels, cache)
+            return logits.cpu().double().numpy()
 
     @contextmanager
-    def _running(self, n_rows: int) -> Iterator[None]:
-        kernels = fast_kernels(self.device) if n_rows > FEW_ROWS else nullcontext()
-        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False), kernels:
+    def _running(self) -> Iterator[None]:
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
             yield
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(np.ascontiguousarray(array), device=self.device)
+
+
+@lru_cache
+def _survive_forks() -> None:
+    """Once OpenMP's threads have run, a forked child that uses more than one waits for ever for the parent's."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 def _use_threads(count: int, default: int) -> None:

@@ -2,7 +2,8 @@
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
+from scipy.sparse.linalg import aslinearoperator, svds
+from sklearn.utils.extmath import randomized_svd, svd_flip
 
 N_FOLDS = 5
 # The fold of a row whose label had no part in the means: a query, for one.
@@ -14,6 +15,8 @@ PRIOR_ROWS = 5
 MANY_ROWS = 100
 # A network reads this many codes more easily than their noisy out-of-fold means.
 FEW_CODES = 4
+# A table of levels by classes with more cells than this is never made dense.
+MAX_DENSE_CELLS = 2**22
 
 
 def are_means_better(codes: np.ndarray, labels: np.ndarray) -> bool:
@@ -42,6 +45,12 @@ def _class_scores(codes: np.ndarray, labels: np.ndarray, n_levels: int) -> np.nd
     shares = np.bincount(labels) / len(labels)
     if len(shares) <= 2:
         return np.arange(2.0)
-    table = sparse.coo_array((np.ones(len(codes)), (codes, labels)), shape=(n_levels, len(shares))).toarray()
-    sizes = table.sum(axis=1, keepdims=True)
-    return randomized_svd((table - sizes * shares) / np.sqrt(sizes + PRIOR_ROWS), 1, random_state=0)[2][0]
+    table = sparse.csr_array((np.ones(len(codes)), (codes, labels)), shape=(n_levels, len(shares)))
+    sizes = np.bincount(codes, minlength=n_levels)[:, None].astype(float)
+    spread = np.sqrt(sizes + PRIOR_ROWS)
+    if n_levels * len(shares) <= MAX_DENSE_CELLS:
+        return randomized_svd((table.toarray() - sizes * shares) / spread, 1, random_state=0)[2][0]
+    expected = aslinearoperator(sizes / spread) @ aslinearoperator(shares[None])
+    start = np.random.default_rng(0).normal(size=min(table.shape))
+    left, _, right = svds(aslinearoperator(table.multiply(1 / spread).tocsr()) - expected, 1, v0=start)
+    return svd_flip(left, right)[1][0]

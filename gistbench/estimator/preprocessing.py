@@ -1,6 +1,6 @@
 """From a frame to the matrices that the members see: the columns as numbers, then on the networks' scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -30,6 +30,14 @@ class Encoder:
                     # Beside the levels there is a code for gaps, and one for rare texts.
                     means[position] = level_means(codes, labels, folds, len(column.levels) + 2)
         return cls(columns, means)
+
+    def relearned(self, frame: pd.DataFrame, labels: np.ndarray, folds: np.ndarray) -> Self:
+        """The same columns, with the means of their levels taken from these rows alone."""
+        means = {}
+        for position, earlier in self.means.items():
+            codes = _from_zero(self.columns[position].encode(frame.iloc[:, position]))
+            means[position] = level_means(codes, labels, folds, earlier.shape[1])
+        return replace(self, means=means)
 
     def __call__(self, frame: pd.DataFrame, folds: np.ndarray | int = NO_FOLD) -> np.ndarray:
         X = np.array([column.encode(series) for column, (_, series) in zip(self.columns, frame.items(), strict=True)])

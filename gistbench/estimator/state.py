@@ -5,22 +5,26 @@ The fields of the dataclasses rebuilt here are the format. To change one, raise 
 
 import os
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from gistbench._files import check_format
+from gistbench._user_code import UserCode
 from gistbench.estimator.ensemble import Ensemble
-from gistbench.estimator.inference import Engine
+from gistbench.estimator.inference import Inference
 from gistbench.estimator.members import Member
 from gistbench.estimator.preprocessing import Encoder, Normaliser
 from gistbench.estimator.scaling import Projection, Standardiser, View
+from gistbench.models.architectures import Architecture
 from gistbench.models.card import ModelCard
 from gistbench.models.checkpoint import restore_network
 from gistbench.models.device import choose_device
 from gistbench.tables.columns import Column
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -31,32 +35,44 @@ def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
             attributes[name] = str(attributes[name])
     if isinstance(attributes["random_state"], np.random.RandomState):
         state["random_state"] = attributes.pop("random_state").get_state(legacy=False)
+    architectures = [name for name in ("arch", "_architecture") if isinstance(attributes.get(name), Architecture)]
+    state["architectures"] = {name: _plain(attributes.pop(name)) for name in architectures}
     if "_ensemble" in attributes:
         state["ensemble"] = asdict(attributes.pop("_ensemble"))
         state["card"] = asdict(attributes.pop("_card"))
-        weights = attributes.pop("_engine").network.state_dict()
+        weights = attributes.pop("_inference").network.state_dict()
         state["weights"] = {name: tensor.cpu().numpy() for name, tensor in weights.items()}
     return state
 
 
 def from_state(state: dict[str, Any]) -> dict[str, Any]:
-    if (version := state["format_version"]) > FORMAT_VERSION:
-        raise ValueError(
-            f"This GistClassifier has pickle format {version}, newer than this gistbench reads. Upgrade it."
-        )
+    check_format(state["format_version"], FORMAT_VERSION, "This GistClassifier", "pickle")
     attributes = dict(state["attributes"])
+    attributes |= {name: _architecture(**plain) for name, plain in state.get("architectures", {}).items()}
     if "random_state" in state:
         attributes["random_state"] = np.random.RandomState()
         attributes["random_state"].set_state(state["random_state"])
     if "ensemble" in state:
         card = ModelCard(**state["card"])
-        network = restore_network(card, {name: torch.tensor(array) for name, array in state["weights"].items()})
+        weights = {name: torch.tensor(array) for name, array in state["weights"].items()}
+        network = restore_network(card, weights, attributes.get("_architecture"))
+        attributes.setdefault("fine_tune_steps_", 0)
         try:
             device = choose_device(attributes["device"])
         except ValueError:  # Fitted on a GPU that this machine lacks.
             device = torch.device("cpu")
-        attributes.update(_card=card, _engine=Engine(network, device), _ensemble=_ensemble(**state["ensemble"]))
+        attributes.update(_card=card, _inference=Inference(network, device), _ensemble=_ensemble(**state["ensemble"]))
     return attributes
+
+
+def _plain(architecture: Architecture) -> dict[str, Any]:
+    """A user's file is stored as it was read, so later edits change no prediction. A class is stored by its name."""
+    code = architecture.code and asdict(architecture.code) | {"path": str(architecture.code.path)}
+    return {"name": architecture.name, "code": code, "given": architecture.given}
+
+
+def _architecture(name: str, code: dict[str, Any] | None, given: type | None) -> Architecture:
+    return Architecture(name, UserCode(**code | {"path": Path(code["path"])}) if code else None, given)
 
 
 def _ensemble(encoder: dict[str, Any], normaliser: dict[str, Any], members: list[dict], **arrays: Any) -> Ensemble:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
-from gistbench.models.layers import Attention, Block, Rotation, by_rows, mlp
+from gistbench.models.layers import Attention, Block, LayerNorm, Linear, Rotation, by_rows, linear, mlp
 from gistbench.models.network import MAX_CLASSES, ContextCache, Network, remember
 
 # Token j of a row holds the features j + 1, j + 2 and j + 4, modulo H.
@@ -46,7 +46,7 @@ class Stack(nn.Module):
         self.blocks: Any = nn.ModuleList(build() for _ in range(n_blocks))
 
 
-class LabelEncoder(nn.Linear):
+class LabelEncoder(Linear):
     def __init__(self, width: int) -> None:
         super().__init__(MAX_CLASSES, width)
 
@@ -74,7 +74,7 @@ class InducedBlock(nn.Module):
 class ColumnEmbedder(nn.Module):
     def __init__(self, config: TabICLConfig) -> None:
         super().__init__()
-        self.in_linear = nn.Linear(len(FEATURE_OFFSETS), config.width)
+        self.in_linear = Linear(len(FEATURE_OFFSETS), config.width)
         self.y_encoder = LabelEncoder(config.width)
         self.tf_col = Stack(config.n_column_blocks, lambda: InducedBlock(config))
 
@@ -97,7 +97,7 @@ def rotary_encoding(n_positions: int, n_heads: int, head_width: int, device: tor
 
     def rotate(heads: Tensor) -> Tensor:
         x, n_tokens = heads.transpose(1, 2).flatten(2), heads.shape[2]
-        turned = torch.addcmul(x * cos[:n_tokens], F.linear(x, swap.to(x.dtype)), sin[:n_tokens])
+        turned = torch.addcmul(x * cos[:n_tokens], linear(x, swap.to(x.dtype)), sin[:n_tokens])
         return turned.to(x.dtype).unflatten(2, (n_heads, head_width)).transpose(1, 2)
 
     return rotate
@@ -109,7 +109,7 @@ class RowInteractor(nn.Module):
         self.n_heads, self.head_width = config.n_heads, config.width // config.n_heads
         self.cls_tokens = nn.Parameter(0.02 * torch.randn(config.n_cls, config.width))
         self.tf_row = Stack(config.n_row_blocks, lambda: Block(Attention(config.width, config.n_heads)))
-        self.out_ln = nn.LayerNorm(config.width)
+        self.out_ln = LayerNorm(config.width)
 
     def forward(self, cells: Tensor) -> Tensor:
         rotate = rotary_encoding(len(self.cls_tokens) + cells.shape[2], self.n_heads, self.head_width, cells.device)
@@ -125,7 +125,7 @@ class RowInteractor(nn.Module):
         return self.out_ln(summaries).reshape(n_tables, n_rows, -1)
 
 
-class Predictor(nn.Module):
+class ContextLearner(nn.Module):
     def __init__(self, config: TabICLConfig) -> None:
         super().__init__()
         width = config.width * config.n_cls
@@ -133,7 +133,7 @@ class Predictor(nn.Module):
         self.tf_icl = Stack(
             config.n_icl_blocks, lambda: Block(Attention(width, config.n_icl_heads, ssmax=True).matching())
         )
-        self.ln = nn.LayerNorm(width)
+        self.ln = LayerNorm(width)
         self.decoder = mlp(width, 2 * width, MAX_CLASSES)
 
     def forward(self, rows: Tensor, y_context: Tensor, cache: ContextCache | None) -> Tensor:
@@ -170,7 +170,7 @@ class TabICL(Network):
         super().__init__(config)
         self.col_embedder = ColumnEmbedder(config)
         self.row_interactor = RowInteractor(config)
-        self.icl_predictor = Predictor(config)
+        self.icl_predictor = ContextLearner(config)
 
     def forward(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
         rows = self.row_interactor(self.col_embedder(X, y_context, cache))

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
-from gistbench.models.layers import attend, mlp, zeroed
+from gistbench.models.layers import Linear, attend, layer_norm, mlp, zeroed
 from gistbench.models.network import MAX_CLASSES, ContextCache, Network, remember
 
 GROUP_SIZE = 3
@@ -69,15 +69,15 @@ class Projections(nn.Module):
         super().__init__()
         self.n_heads = config.n_heads
         self.q_projection, self.k_projection, self.v_projection = (self._projection(config.width) for _ in range(3))
-        self.out_projection = zeroed(nn.Linear(config.width, config.width, bias=False))
+        self.out_projection = zeroed(Linear(config.width, config.width, bias=False))
 
     @staticmethod
-    def _projection(width: int) -> nn.Linear:
-        layer = nn.Linear(width, width, bias=False)
+    def _projection(width: int) -> Linear:
+        layer = Linear(width, width, bias=False)
         nn.init.xavier_uniform_(layer.weight)
         return layer
 
-    def heads(self, projection: nn.Linear, x: Tensor) -> Tensor:
+    def heads(self, projection: Linear, x: Tensor) -> Tensor:
         return projection(x).unflatten(-1, (self.n_heads, -1)).transpose(1, 2)
 
     def join(self, heads: Tensor) -> Tensor:
@@ -109,30 +109,26 @@ class ColumnAttention(Projections):
         return self.join(heads)
 
 
-def _norm(x: Tensor) -> Tensor:
-    return F.layer_norm(x, x.shape[-1:])
-
-
 class Layer(nn.Module):
     def __init__(self, config: TabPFNConfig) -> None:
         super().__init__()
         self.per_sample_attention_between_features = RowAttention(config)
         self.per_column_attention_between_cells = ColumnAttention(config)
         self.mlp = nn.Sequential(
-            nn.Linear(config.width, 2 * config.width, bias=False),
+            Linear(config.width, 2 * config.width, bias=False),
             nn.GELU(),
-            zeroed(nn.Linear(2 * config.width, config.width, bias=False)),
+            zeroed(Linear(2 * config.width, config.width, bias=False)),
         )
 
     def forward(self, x: Tensor, n_context: int, cache: ContextCache | None, last: bool) -> Tensor:
         """x is (B, T, G, E). The `last` layer returns the queries' label tokens alone: nothing reads the others."""
         n_tables = len(x)
         rows = x.flatten(0, 1)
-        x = _norm(rows + self.per_sample_attention_between_features(rows)).unflatten(0, (n_tables, -1))
+        x = layer_norm(rows + self.per_sample_attention_between_features(rows)).unflatten(0, (n_tables, -1))
         columns = (x[:, :, -1:] if last else x).transpose(1, 2).flatten(0, 1)
         attended = self.per_column_attention_between_cells(columns, n_context, cache, last)
-        columns = _norm((columns[:, n_context:] if last else columns) + attended)
-        return _norm(columns + self.mlp(columns)).unflatten(0, (n_tables, -1)).transpose(1, 2)
+        columns = layer_norm((columns[:, n_context:] if last else columns) + attended)
+        return layer_norm(columns + self.mlp(columns)).unflatten(0, (n_tables, -1)).transpose(1, 2)
 
 
 class ThinkingRows(nn.Module):
@@ -166,11 +162,11 @@ class TabPFN(Network):
     def __init__(self, config: TabPFNConfig) -> None:
         super().__init__(config)
         self.cell_encoder = CellEncoder()
-        self.feature_group_embedder = nn.Linear(2 * GROUP_SIZE, config.width, bias=False)
+        self.feature_group_embedder = Linear(2 * GROUP_SIZE, config.width, bias=False)
         # Fixed noise that tells the groups apart. It is saved, as a seed need not give the same draw everywhere.
         self.register_buffer("group_positions", torch.randn(MAX_GROUPS, config.width // 4))
-        self.feature_positional_embedding_embeddings = nn.Linear(config.width // 4, config.width)
-        self.target_embedder = nn.Linear(2, config.width)
+        self.feature_positional_embedding_embeddings = Linear(config.width // 4, config.width)
+        self.target_embedder = Linear(2, config.width)
         self.add_thinking_rows = ThinkingRows(config)
         self.blocks = nn.ModuleList(Layer(config) for _ in range(config.n_blocks))
         self.output_projection = mlp(config.width, 2 * config.width, MAX_CLASSES)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
-from gistbench.models.layers import Attention, Block, mlp
+from gistbench.models.layers import Attention, Block, LayerNorm, Linear, linear, mlp
 from gistbench.models.network import MAX_CLASSES, ContextCache, Network
 
 MAX_FEATURES = 100
@@ -48,12 +48,12 @@ class RowTransformer(nn.Module):
 class Predictor(nn.Module):
     def __init__(self, config: TabSwiftConfig) -> None:
         super().__init__()
-        self.y_encoder = nn.Linear(1, config.width)
+        self.y_encoder = Linear(1, config.width)
         self.tf_icl = RowTransformer(config)
-        self.ln = nn.LayerNorm(config.width)
+        self.ln = LayerNorm(config.width)
         self.decoder = mlp(config.width, 2 * config.width, MAX_CLASSES)
         if config.regression_parts:
-            self.y_encoder_reg = nn.Linear(1, config.width)
+            self.y_encoder_reg = Linear(1, config.width)
             self.reg_decoder = mlp(config.width, 2 * config.width, 1)
 
     def forward(self, rows: Tensor, y_context: Tensor, cache: ContextCache | None) -> Tensor:
@@ -81,13 +81,13 @@ class TabSwift(Network):
 
     def __init__(self, config: TabSwiftConfig) -> None:
         super().__init__(config)
-        self.x_linear = nn.Linear(MAX_FEATURES, config.width)
+        self.x_linear = Linear(MAX_FEATURES, config.width)
         self.icl_predictor = Predictor(config)
 
     def forward(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
         n_features = X.shape[-1]
         # The same as padding X with zeros to 100 columns, without multiplying by them.
-        rows = F.linear(X * (MAX_FEATURES / n_features), self.x_linear.weight[:, :n_features], self.x_linear.bias)
+        rows = linear(X * (MAX_FEATURES / n_features), self.x_linear.weight[:, :n_features], self.x_linear.bias)
         return self.icl_predictor(rows, y_context, cache)
 
     def hidden_matrices(self) -> list[nn.Parameter]:

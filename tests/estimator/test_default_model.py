@@ -9,8 +9,13 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 
 from gistbench import GistClassifier
 
+REPEATS = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "Only ratios of weights matter; a repeated row is more evidence."
+    for kind in ("dense", "sparse")
+}
 
-@parametrize_with_checks([GistClassifier(n_estimators=2)])
+
+@parametrize_with_checks([GistClassifier(n_estimators=2)], expected_failed_checks=lambda _: REPEATS)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -15,17 +15,18 @@ from gistbench.estimator.ensemble import group_classes
 from gistbench.estimator.members import class_quotas, draw_contexts, plan_members
 from gistbench.models.architectures import ARCHITECTURES
 from gistbench.models.checkpoint import load_checkpoint
+from gistbench.models.network import Network
 from gistbench.tables import containers
 
 
-class KernelVote(torch.nn.Module):
+class KernelVote(Network):
     """A network whose answer is known: each context row votes for its label, and nearer ones more if `sharpness` > 0.
 
     Its logits are scaled so that the votes come out as they are at the estimator's temperature.
     """
 
     def __init__(self, sharpness):
-        super().__init__()
+        super().__init__(None)
         self.sharpness = sharpness
 
     def forward(self, X, y, cache):
@@ -36,13 +37,13 @@ class KernelVote(torch.nn.Module):
 
 
 def voting(classifier, sharpness):
-    classifier._engine.network = KernelVote(sharpness)
+    classifier._inference.network = KernelVote(sharpness)
     return classifier
 
 
 def count_encodings(classifier):
     context_sizes = []
-    classifier._engine.network.register_forward_pre_hook(lambda _, args: context_sizes.append(args[1].shape[1]))
+    classifier._inference.network.register_forward_pre_hook(lambda _, args: context_sizes.append(args[1].shape[1]))
     return lambda: np.count_nonzero(context_sizes)
 
 
@@ -142,7 +143,7 @@ def test_contexts_beyond_the_budget_are_encoded_again(tiny, table, monkeypatch):
     n_encodings = count_encodings(classifier)
     for _ in range(2):
         assert_array_equal(classifier.predict_proba(X), expected)
-    assert (n_encodings(), classifier._engine.cached_bytes) == (5, 3 * one_context)
+    assert (n_encodings(), classifier._inference.cached_bytes) == (5, 3 * one_context)
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
@@ -160,7 +161,7 @@ def test_memory_is_flat_in_the_number_of_queries(tiny, monkeypatch):
     monkeypatch.setattr(containers, "BLOCK_ROWS", 4000)
     X = np.random.default_rng(0).normal(size=(40_000, 20))
     classifier, rows_seen = tiny(n_estimators=1).fit(X[:20], np.arange(20) % 2), []
-    classifier._engine.network.register_forward_pre_hook(lambda _, args: rows_seen.append(args[0].shape[1]))
+    classifier._inference.network.register_forward_pre_hook(lambda _, args: rows_seen.append(args[0].shape[1]))
 
     def peak_beside_the_answer(n_queries):
         tracemalloc.start()

@@ -15,6 +15,7 @@ def _at_any_size():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kernels, "MIN_ROWS", 1)
         patch.setattr(kernels, "MIN_QUERIES", 1)
+        patch.setattr(kernels, "ENABLED", True)
         yield
 
 
@@ -23,9 +24,8 @@ def draw(*shapes):
     return [torch.randn(shape, generator=generator) for shape in shapes]
 
 
-def assert_matches_torch(function, *arguments, atol=1e-5):
-    with kernels.Kernels():
-        ours = function(*arguments)
+def assert_matches_torch(kernel, function, *arguments, atol=1e-5):
+    ours = kernel(*arguments)
     exact = function(*(each.double() if torch.is_tensor(each) else each for each in arguments))
     torch.testing.assert_close(ours, exact.float(), atol=atol, rtol=1e-5)
 
@@ -39,28 +39,36 @@ def assert_matches_torch(function, *arguments, atol=1e-5):
 def test_attention(n_queries, n_keys, width, sharpness):
     shapes = [(2, n_rows, 3, width) for n_rows in (n_queries, n_keys, n_keys)]
     queries, keys, values = (tensor.transpose(1, 2) for tensor in draw(*shapes))
-    assert_matches_torch(F.scaled_dot_product_attention, sharpness * queries, keys, values, atol=1e-5 * (1 + sharpness))
+    assert_matches_torch(
+        kernels.attend, F.scaled_dot_product_attention, sharpness * queries, keys, values, atol=1e-5 * (1 + sharpness)
+    )
 
 
 @given(n_rows=st.integers(1, 70), n_in=st.integers(1, 70), n_out=st.integers(1, 70), biased=st.booleans())
 def test_linear(n_rows, n_in, n_out, biased):
     x, weight, bias = draw((2, n_rows, n_in), (n_out, 100), (n_out,))
-    assert_matches_torch(F.linear, x.transpose(0, 1), weight[:, :n_in], bias if biased else None)
+    assert_matches_torch(kernels.linear, F.linear, x.transpose(0, 1), weight[:, :n_in], bias if biased else None)
 
 
 @given(n_rows=st.integers(1, 9), width=st.sampled_from([8, 32, 48, 96]), affine=st.booleans())
 def test_layer_norm(n_rows, width, affine):
     x, weight, bias = draw((2, n_rows, width), (width,), (width,))
     x[0, 0] = 0
-    assert_matches_torch(F.layer_norm, x + 5, (width,), *([weight, bias] if affine else []))
+    assert_matches_torch(
+        kernels.layer_norm,
+        lambda x, *affine: F.layer_norm(x, (width,), *affine),
+        x + 5,
+        *([weight, bias] if affine else []),
+    )
 
 
 def test_a_network_gives_the_same_logits_through_them(network, draw_tables, monkeypatch):
     X, y = draw_tables()
     calls, attend = [], compiled.attend
     monkeypatch.setattr(compiled, "attend", lambda *arrays: calls.append(attend(*arrays)))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    expected = network(X, y)
+    assert not calls
     with torch.inference_mode():
-        expected = network(X, y)
-        with kernels.Kernels():
-            torch.testing.assert_close(network(X, y), expected, atol=1e-4, rtol=0)
+        torch.testing.assert_close(network(X, y), expected, atol=1e-4, rtol=0)
     assert calls

@@ -1,12 +1,12 @@
 """Checkpoints of the reference packages, as our networks. Loading one runs none of its code."""
 
-import hashlib
 import warnings
 from pathlib import Path
 
 import torch
 
 from gistbench._errors import UserError
+from gistbench._files import file_checksum
 from gistbench.models.card import ModelCard
 from gistbench.models.checkpoint import restore_network
 from gistbench.models.conversion import tabicl, tabpfn, tabswift
@@ -18,15 +18,23 @@ TRANSLATORS = {"tabicl": tabicl, "tabswift": tabswift, "tabpfn": tabpfn}
 EXPECTED = "a TabICLv2, TabSwift or TabPFN-2.5 checkpoint"
 
 
+def require_safe_unpickler() -> None:
+    if torch.torch_version.TorchVersion(torch.__version__) < "2.10":
+        raise UserError(
+            f"The reference checkpoints are pickles, and in torch {torch.__version__} a crafted one can run code "
+            "(CVE-2026-24747). Convert it with torch 2.10 or later; the converted file loads with any."
+        )
+
+
 def convert(path: Path) -> tuple[Network, ModelCard]:
     """The card has no arm, and records the file's name and checksum."""
+    require_safe_unpickler()
     settings, weights = _read(path)
     matches = [arch for arch, module in TRANSLATORS.items() if any(name.startswith(module.MARKERS) for name in weights)]
     if len(matches) != 1:
         raise UserError(f"{path} is not {EXPECTED}: its weights belong to another network.")
     (arch,) = matches
-    with path.open("rb") as file:
-        origin = {"imported_from": path.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+    origin = {"imported_from": path.name, "sha256": file_checksum(path)}
     try:
         sizes, weights = TRANSLATORS[arch].translate(settings, weights)
         card = ModelCard(arch, sizes, training=origin)

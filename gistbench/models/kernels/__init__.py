@@ -1,25 +1,30 @@
 """Attention, linear maps and layer norms for prediction on one CPU thread, in float32.
 
 Torch's own are made for wide layers: at the widths of these networks they spend most of their time between the
-arithmetic. Inside `fast_kernels()` the three are swapped for ours wherever that pays, and the networks need not know.
+arithmetic. `layers` calls these where they `suit`.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from types import ModuleType
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 # Below these, laying out the operands costs more than the kernels save.
 MIN_ROWS = 128
 MIN_QUERIES = 4
 # Longer runs of keys are copied side by side first: at a stride of 1 KiB they would evict each other from the cache.
 MAX_STRIDED_KEYS = 128
+# Their tile of sums needs AVX-512's 32 registers.
+ENABLED = torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def suit(x: Tensor) -> bool:
+    """They have no backward pass. Where this thread may use several cores, torch's kernels are faster."""
+    if torch.is_grad_enabled() or not (ENABLED and x.is_cpu and x.dtype == torch.float32):
+        return False
+    return torch.is_inference_mode_enabled() and torch.get_num_threads() == 1 and not torch.is_autocast_enabled("cpu")
 
 
 @cache
@@ -29,7 +34,7 @@ def _compiled() -> ModuleType:
     return compiled
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     n_tables, n_heads, n_queries, width = queries.shape
     if n_queries < MIN_QUERIES or n_tables * n_queries < MIN_ROWS:
         return F.scaled_dot_product_attention(queries, keys, values)
@@ -41,7 +46,7 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     return out
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     n_out, n_in = weight.shape
     if x.numel() < MIN_ROWS * n_in:
         return F.linear(x, weight, bias)
@@ -55,37 +60,13 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return out[:, :n_out].view(*x.shape[:-1], n_out)
 
 
-def _layer_norm(
-    x: Tensor, shape: tuple[int, ...], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
-) -> Tensor:
-    (width,) = shape
+def layer_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
+    width = x.shape[-1]
     if x.numel() < MIN_ROWS * width or width % _compiled().LANES:
-        return F.layer_norm(x, shape, weight, bias, eps)
+        return F.layer_norm(x, (width,), weight, bias, eps)
     weight = x.new_ones(width) if weight is None else weight.detach()
     bias = x.new_zeros(width) if bias is None else bias.detach()
     rows = x.detach().contiguous().view(-1, width)
     out = torch.empty_like(rows)
     _compiled().layer_norm(rows.numpy(), weight[None].numpy(), bias[None].numpy(), eps, out.numpy())
     return out.view(x.shape)
-
-
-REPLACEMENTS: dict[Callable, Callable] = {
-    F.scaled_dot_product_attention: _attend,
-    F.linear: _linear,
-    F.layer_norm: _layer_norm,
-}
-
-
-class Kernels(TorchFunctionMode):
-    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        return REPLACEMENTS.get(func, func)(*args, **(kwargs or {}))
-
-
-def suit(device: torch.device) -> bool:
-    """Their tile of sums needs AVX-512's 32 registers."""
-    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-
-def fast_kernels(device: torch.device) -> AbstractContextManager:
-    """For use under `torch.inference_mode`. Where this thread may use several cores, torch's kernels stay."""
-    return Kernels() if suit(device) and torch.get_num_threads() == 1 else nullcontext()
