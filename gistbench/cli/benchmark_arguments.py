@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 
 MODEL_HELP = (
     "a shipped model such as gist-tabicl; catboost, lightgbm, xgboost, realmlp or tabm, each also with -tuned "
-    "or -bagged; random-forest; a checkpoint; a training run's folder; or file.py:factory"
+    "or -bagged; random-forest; a checkpoint; a training run's folder; or file.py:factory. "
+    "Add -finetuned to a pretrained model to adapt it to each table"
 )
 READING = ("sep", "decimal", "encoding", "header_line", "sheet", "date_order")
 
@@ -21,6 +22,12 @@ def _names(text: str) -> list[str]:
     return names
 
 
+def _context_rows(text: str) -> int | str:
+    if text != "all" and not (text.isdecimal() and int(text) > 1):
+        raise argparse.ArgumentTypeError("give a number of rows, at least 2, or all")
+    return text if text == "all" else int(text)
+
+
 def add_datasets_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--datasets", type=_names, action="extend", metavar="A,B", help="only these datasets")
 
@@ -28,6 +35,11 @@ def add_datasets_argument(parser: argparse.ArgumentParser) -> None:
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("models").add_argument
     add("--members", type=count, metavar="N", help="ensemble size of the pretrained models")
+    add("--max-context", type=_context_rows, metavar="N|all", help="the most rows that a member reads (default: 2048)")
+    add("--preprocessing", choices=["auto", "reference"], help="ours (the default), or that of the reference packages")
+    add("--arch", action="append", default=[], metavar="FILE.py:CLASS", help="a checkpoint's own network. Repeatable")
+    add("--fine-tune-seconds", type=duration, metavar="S", help="the most for a -finetuned model's fit (default: 120)")
+    add("--fine-tune-steps", type=count, metavar="N", help="such a limit in steps, which is repeatable")
     add("--device", default="auto", metavar="D", help="for the networks: auto (the default), cpu, cuda, ...")
     add("--trials", type=count, metavar="N", help="the most trials in a search of a -tuned baseline (default: 30)")
     add("--tune-seconds", type=duration, metavar="S", help="the longest such a search may take (default: 1200)")
@@ -36,7 +48,17 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def model_options(args: argparse.Namespace) -> "Options":
     from gistbench.harness.methods.method import Options
 
-    return Options(args.members, args.device, args.trials, args.tune_seconds)
+    return Options(
+        members=args.members,
+        device=args.device,
+        trials=args.trials,
+        tune_seconds=args.tune_seconds,
+        archs=tuple(args.arch),
+        max_context=args.max_context,
+        preprocessing=args.preprocessing,
+        fine_tune_seconds=args.fine_tune_seconds,
+        fine_tune_steps=args.fine_tune_steps,
+    )
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:

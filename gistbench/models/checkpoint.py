@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -98,6 +99,13 @@ def load_checkpoint(path: Path, *named: ArchitectureLike) -> tuple[Network, Mode
         if card.code:
             raise
         raise UserError(f"{path} is damaged, or from a later release. {error}") from error
-    if architecture.digest not in (None, card.code_digest):
-        logger.warning("%s is not the code that %s was trained with, or has been edited.", architecture.origin, path)
+    if card.code and architecture.digest not in (None, card.code_digest):
+        _warn_of_edit(architecture, card.code)
     return network, card
+
+
+@cache  # Once, and not at every fit of a search or benchmark.
+def _warn_of_edit(architecture: Architecture, trained: str) -> None:
+    logger.warning(
+        "%s differs from the code that trained these weights, %s as it was then.", architecture.origin, trained
+    )

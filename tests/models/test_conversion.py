@@ -3,10 +3,8 @@
 import hashlib
 import json
 import os
-import subprocess
-import sys
 import threading
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -189,22 +187,36 @@ def hub():
         server.shutdown()
 
 
-def test_a_released_model_is_fetched_once_and_a_refusal_is_explained(hub, tabicl_file, tmp_path, cli, monkeypatch):
-    served = "/jingang/TabICL/resolve/main/tabicl-classifier-v2-20260212.ckpt"
-    hub.files[served] = tabicl_file()[0].read_bytes()
+def test_a_released_model_is_fetched_once_at_its_revision_and_checked(hub, tabicl_file, tmp_path, cli, monkeypatch):
+    release, content = released.RELEASES["released-tabicl"], tabicl_file()[0].read_bytes()
+    hub.files[f"/jingang/TabICL/resolve/{release.revision}/tabicl-classifier-v2-20260212.ckpt"] = content
     monkeypatch.setenv("GISTBENCH_CACHE", str(tmp_path / "cache"))
-    # In a process of its own, since the client reads its address on import. No proxy or token is passed on.
-    environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-    environment = {name: value for name, value in environment.items() if not name.startswith(("HF_", "HUGGING"))}
-    environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path / "hub")}
-    environment["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    code = f"from gistbench.cli.main import main\nfor name in {[*released.RELEASES]}: main(['models', 'show', name])"
-    result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
-    assert json.loads(result.stdout)["training"]["sha256"] == hashlib.sha256(hub.files[served]).hexdigest()
-    assert "/LAMDA-Tabular/TabSwift/resolve/main/swift.ckpt" in hub.requests
-    assert "Could not fetch swift.ckpt" in result.stderr and "Traceback" not in result.stderr
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for setting in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        monkeypatch.setattr(f"huggingface_hub.constants.{setting}", True)
+
+    for name, cause in (("released-tabicl", "published checksum"), ("released-tabswift", "swift.ckpt")):
+        status, _, error = cli("models", "show", name)
+        assert status == 2 and cause in error and "gistbench models import" in error
+        assert not released.cached_path(name).exists()
+
+    checksum = hashlib.sha256(content).hexdigest()
+    monkeypatch.setitem(released.RELEASES, "released-tabicl", replace(release, sha256=checksum))
+    assert json.loads(cli("models", "show", "released-tabicl")[1])["training"]["sha256"] == checksum
 
     monkeypatch.setattr(released, "_download", pytest.fail)
     assert read_card(locate_checkpoint("released-tabicl")).sizes["width"] == 16
     listed = cli("models")[1]
     assert "fetched from jingang/TabICL" in listed and "on first use from LAMDA-Tabular/TabSwift" in listed
+
+
+def test_an_older_torch_neither_fetches_nor_reads_a_pickle(tabicl_file, tmp_path, cli, monkeypatch):
+    path, _ = tabicl_file()
+    monkeypatch.setenv("GISTBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
+    monkeypatch.setattr(torch, "load", pytest.fail)
+    monkeypatch.setattr(released, "_download", pytest.fail)
+    for arguments in (("import", path), ("show", "released-tabicl")):
+        status, _, error = cli("models", *arguments)
+        assert status == 2 and "torch 2.10 or later" in error

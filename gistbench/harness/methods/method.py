@@ -25,6 +25,13 @@ class Options:
     device: str = "auto"
     trials: int | None = None
     tune_seconds: float | None = None
+    # The user's own networks, each as `file.py:Class` or as the class.
+    archs: tuple[Any, ...] = ()
+    # A number of rows, or "all".
+    max_context: int | str | None = None
+    preprocessing: str | None = None
+    fine_tune_seconds: float | None = None
+    fine_tune_steps: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

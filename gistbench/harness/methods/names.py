@@ -10,15 +10,17 @@ from pathlib import Path
 
 from sklearn.pipeline import Pipeline
 
+from gistbench._errors import UserError
 from gistbench.harness.methods.conventional import CONVENTIONAL, conventional
 from gistbench.harness.methods.factories import factory
 from gistbench.harness.methods.method import Method, Options
-from gistbench.harness.methods.pretrained import pretrained
+from gistbench.harness.methods.pretrained import Pretrained, fine_tuned, pretrained
 from gistbench.models.catalogue import model_names
 
 logger = logging.getLogger(__name__)
 
 FACTORY = re.compile(r"(.+\.py|[\w.]+):[^\W\d]\w*")
+FINE_TUNED = "-finetuned"
 
 
 def make_model(
@@ -28,6 +30,11 @@ def make_model(
     device: str = "auto",
     trials: int | None = None,
     tune_seconds: float | None = None,
+    arch: str | type | None = None,
+    max_context: int | str | None = None,
+    preprocessing: str | None = None,
+    fine_tune_seconds: float | None = None,
+    fine_tune_steps: int | None = None,
 ) -> Pipeline:
     """The unfitted estimator that `gistbench run --model NAME` scores. It takes raw tables, with strings and gaps.
 
@@ -35,25 +42,35 @@ def make_model(
     ----------
     name : str or path
         A shipped model, a baseline, a checkpoint, `file.py:factory`, or a training run with one final checkpoint.
-    members, device, trials, tune_seconds
-        As the flags of those names.
+    members, device, trials, tune_seconds, arch, max_context, preprocessing, fine_tune_seconds, fine_tune_steps
+        As the flags of those names. `arch` may also be the class itself.
 
     Returns
     -------
     sklearn.pipeline.Pipeline
         Its last step is the classifier.
     """
-    limits = (("members", members, Integral), ("trials", trials, Integral), ("tune_seconds", tune_seconds, Real))
+    limits = (
+        ("members", members, Integral),
+        ("trials", trials, Integral),
+        ("tune_seconds", tune_seconds, Real),
+        ("fine_tune_seconds", fine_tune_seconds, Real),
+        ("fine_tune_steps", fine_tune_steps, Integral),
+    )
     for argument, value, kind in limits:
         if value is not None and not (isinstance(value, kind) and value > 0):
-            raise ValueError(f"{argument} must be a positive {'whole ' * (kind is Integral)}number; got {value!r}.")
-    return resolve_method(os.fspath(name), Options(members, device, trials, tune_seconds)).build()
+            raise UserError(f"{argument} must be a positive {'whole ' * (kind is Integral)}number; got {value!r}.")
+    archs = () if arch is None else (arch,)
+    options = Options(
+        members, device, trials, tune_seconds, archs, max_context, preprocessing, fine_tune_seconds, fine_tune_steps
+    )
+    return resolve_method(os.fspath(name), options).build()
 
 
 def resolve_method(spec: str, options: Options) -> Method:
     methods = resolve_methods([spec], options)
     if len(methods) > 1:
-        raise ValueError(f"{spec} holds several models: {', '.join(methods)}. Give the path of one, from final/.")
+        raise UserError(f"{spec} holds several models: {', '.join(methods)}. Give the path of one, from final/.")
     return next(iter(methods.values()))
 
 
@@ -63,9 +80,16 @@ def resolve_methods(specs: Sequence[str], options: Options) -> dict[str, Method]
     for spec in specs:
         for label, method in _resolve(spec, options).items():
             if methods.setdefault(label, method).digest != method.digest:
-                raise ValueError(f"Two different models are labelled {label!r}. Rename one: --model LABEL={spec}")
-    if options.members and not any(each.card for each in methods.values()):
+                raise UserError(f"Two different models are labelled {label!r}. Rename one: --model LABEL={spec}")
+    settings = {name for each in methods.values() if each.card for name in each.settings}
+    if options.members and not settings:
         logger.warning("The ensemble size applies to pretrained models only, and none was named.")
+    if (options.max_context or options.preprocessing) and not settings:
+        logger.warning("The context and the preprocessing apply to pretrained models only, and none was named.")
+    if options.archs and "network_code" not in settings:
+        logger.warning("The architecture applies to checkpoints of your own networks only, and none was named.")
+    if (options.fine_tune_seconds or options.fine_tune_steps) and not settings & {"fine_tune", "fine_tune_steps"}:
+        logger.warning("The limits on fine-tuning apply to -finetuned models only, and none was named.")
     if (options.trials or options.tune_seconds) and not any(each.search_seconds for each in methods.values()):
         logger.warning("The limits on tuning apply to -tuned baselines only, and none was named.")
     if options.device not in ("auto", "cpu") and all(each.device == "cpu" for each in methods.values()):
@@ -78,6 +102,17 @@ def _resolve(spec: str, options: Options) -> dict[str, Method]:
     # A path may have an equals sign in it too.
     if "=" in spec and not any(Path(path).expanduser().is_file() for path in _files_named_by(spec)):
         label, _, name = (part.strip() for part in spec.partition("="))
+    if not name.endswith(FINE_TUNED) or Path(name).expanduser().exists():
+        return _named(name, label, options)
+    methods: dict[str, Method] = {}
+    for base, method in _named(name.removesuffix(FINE_TUNED), label, options).items():
+        if not isinstance(method, Pretrained):
+            raise UserError(f"Only pretrained models can be fine-tuned, and {name.removesuffix(FINE_TUNED)} is none.")
+        methods[base if label else base + FINE_TUNED] = fine_tuned(method, options)
+    return methods
+
+
+def _named(name: str, label: str, options: Options) -> dict[str, Method]:
     path = Path(name).expanduser()
     if name in CONVENTIONAL:
         return {label or name: conventional(name, options)}
@@ -89,14 +124,15 @@ def _resolve(spec: str, options: Options) -> dict[str, Method]:
         return _training_run(path, label, options)
     if FACTORY.fullmatch(name):
         return {label or _distinct(name.rpartition(":")[2], "own"): factory(name, options)}
-    raise ValueError(
+    raise UserError(
         f"Unknown model {name!r}. Choose from: {', '.join(_built_in())}.\n"
         "Or give a checkpoint's path, a training run's folder, or file.py:factory."
     )
 
 
 def _files_named_by(spec: str) -> list[str]:
-    return [spec, f"{spec}/run.json", spec.rpartition(":")[0]]
+    base = spec.removesuffix(FINE_TUNED)
+    return [spec, base, f"{spec}/run.json", f"{base}/run.json", spec.rpartition(":")[0]]
 
 
 def _training_run(folder: Path, label: str, options: Options) -> dict[str, Method]:
@@ -104,7 +140,7 @@ def _training_run(folder: Path, label: str, options: Options) -> dict[str, Metho
         return _milestones(paths, label, options)
     finals = sorted(folder.resolve().glob("final/[!.]*.safetensors"))
     if not finals:
-        raise ValueError(f"{folder} has no checkpoint in final/. Let its training end, or give a checkpoint's path.")
+        raise UserError(f"{folder} has no checkpoint in final/. Let its training end, or give a checkpoint's path.")
     labels = [f"{label}-{path.stem}" if label else _checkpoint_label(path) for path in finals]
     if label and len(finals) == 1:
         labels = [label]

@@ -14,7 +14,10 @@ from gistbench.models.catalogue import locate_checkpoint
 from gistbench.tables.cleaning import ColumnCleaner
 
 # Parameters of `GistClassifier` that say where it finds its weights and does its work, and not what it predicts.
-NOT_IN_KEY = ("model", "device", "verbose")
+NOT_IN_KEY = ("model", "arch", "device", "verbose")
+# These are in the key only when set, so that results from before they existed are reused.
+IN_KEY_WHEN_SET = ("temperature", "fine_tune", "fine_tune_steps")
+FINE_TUNE_SECONDS = 120.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,18 +43,47 @@ class Pretrained(Method):
 
 def pretrained(model: str, options: Options) -> Pretrained:
     from gistbench.estimator.classifier import GistClassifier
+    from gistbench.models.checkpoint import architecture_of, load_checkpoint
 
     path = locate_checkpoint(model)
     card, weights = read_card(path), path.read_bytes()
+    architecture = architecture_of(path, card, options.archs)
+    load_checkpoint(path, architecture)  # A damaged file or unfitting code would otherwise fail each split in turn.
+    chosen = {
+        "arch": architecture if card.code else None,
+        "n_estimators": options.members,
+        "max_context": options.max_context,
+        "preprocessing": options.preprocessing,
+    }
     parameters = GistClassifier(model, device=options.device, random_state=SEED).get_params()
-    if options.members is not None:
-        parameters["n_estimators"] = options.members
+    parameters |= {name: value for name, value in chosen.items() if value is not None}
+    if options.max_context == "all":
+        parameters["max_context"] = None
     settings = {"kind": "checkpoint", "weights": hashlib.sha256(weights).hexdigest()}
+    if card.code:
+        settings["network_code"] = architecture.digest
     return Pretrained(
         parameters=parameters,
         weights=weights,
-        settings=settings | {name: value for name, value in parameters.items() if name not in NOT_IN_KEY},
+        settings=settings | _in_key(parameters),
         device=options.device,
         card=asdict(card),
         n_parameters=count_parameters(path),
     )
+
+
+def fine_tuned(method: Pretrained, options: Options) -> Pretrained:
+    """It belongs to no arm and no recipe, so it never enters a comparison of arms."""
+    seconds = options.fine_tune_seconds or (None if options.fine_tune_steps else FINE_TUNE_SECONDS)
+    limits = {"fine_tune": seconds, "fine_tune_steps": options.fine_tune_steps}
+    return replace(
+        method,
+        parameters=method.parameters | limits,
+        settings=method.settings | _in_key(limits),
+        card=(method.card or {}) | dict.fromkeys(("arm", "beta", "recipe")),
+    )
+
+
+def _in_key(parameters: dict[str, Any]) -> dict[str, Any]:
+    unset = [name for name in IN_KEY_WHEN_SET if parameters.get(name) is None]
+    return {name: value for name, value in parameters.items() if name not in (*NOT_IN_KEY, *unset)}
