@@ -29,7 +29,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    suites = "starter (the default), tabarena, talent, beyondarena, openml:ID, or a CSV, Parquet or xlsx file"
+    suites = "starter (the default), screen, tabarena, talent, beyondarena, openml:ID, or a CSV, Parquet or xlsx file"
     add("suite", nargs="?", default="starter", metavar="SUITE", help=suites)
     models = f"{shared.MODEL_HELP}. LABEL=NAME renames it. Repeat for several"
     add("--model", action="append", required=True, metavar="NAME", help=models)

@@ -22,7 +22,13 @@ CONTAINERS = Path(__file__).parent / "fixtures" / "containers"
 
 def test_the_suites_have_the_papers_sizes():
     sizes = {name: (len(suite.official_splits), sum(suite.official_splits.values())) for name, suite in SUITES.items()}
-    assert sizes == {"starter": (15, 75), "tabarena": (38, 594), "talent": (200, 1000), "beyondarena": (21, 92)}
+    assert sizes == {
+        "starter": (15, 75),
+        "screen": (118, 590),
+        "tabarena": (38, 594),
+        "talent": (200, 1000),
+        "beyondarena": (21, 92),
+    }
 
 
 def test_the_task_tables_are_those_in_the_tabarena_package():
