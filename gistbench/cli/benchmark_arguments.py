@@ -63,12 +63,13 @@ def model_options(args: argparse.Namespace) -> "Options":
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading a file; needed only where a message asks for them").add_argument
+    add("--as-classes", action="store_true", help="each value of the target is a class, however many there are")
     add("--sep", metavar="CHAR", help="what separates the cells: one character, or tab")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     add("--header-line", type=count, metavar="N", help="the line that holds the names of the columns")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
-    add("--date-order", choices=["dmy", "mdy"], help="how to read 01/02/2024")
+    add("--date-order", choices=["dmy", "mdy", "ymd"], help="how to read 01/02/03")
 
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import logging
 import sys
 from pathlib import Path
 
+from gistbench._errors import UserError
 from gistbench.cli import benchmark_arguments as shared
 
 logger = logging.getLogger(__name__)
@@ -12,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("train", type=Path, metavar="TRAIN_FILE", help="a CSV, Parquet or xlsx file of labelled rows")
+    add("train", type=Path, metavar="TRAIN_FILE", help="a CSV, Parquet, xlsx or ARFF file of labelled rows")
     add("new", type=Path, metavar="NEW_FILE", help="the rows to predict; they need the same features, in any order")
     add("--target", required=True, metavar="COL", help="the column to predict")
     add("--model", metavar="NAME", help=f"{shared.MODEL_HELP} (default: the best shipped model)")
@@ -36,11 +37,12 @@ def run(args: argparse.Namespace) -> int:
     from gistbench.models.catalogue import DEFAULT_MODEL
 
     if args.output and args.output.resolve() in (args.train.resolve(), args.new.resolve()):
-        raise ValueError(f"--output {args.output} would replace an input file. Choose another name.")
+        raise UserError(f"--output {args.output} would replace an input file. Choose another name.")
     if args.output and args.output.suffix.lower() in (".xlsx", ".parquet"):
-        raise ValueError("Predictions are written as CSV. Give --output a name that ends in .csv.")
+        raise UserError("Predictions are written as CSV. Give --output a name that ends in .csv.")
     method = resolve_method(args.model or DEFAULT_MODEL, shared.model_options(args))
-    predictions = predict_file(method, args.train, args.new, args.target, args.drop, shared.reading_options(args))
+    reading = shared.reading_options(args)
+    predictions = predict_file(method, args.train, args.new, args.target, args.drop, reading, args.as_classes)
     if args.output:
         write_atomically(args.output, to_csv(predictions).encode())
         logger.info("Wrote %d predictions to %s.", len(predictions), args.output)

@@ -29,7 +29,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    suites = "starter (the default), screen, tabarena, talent, beyondarena, openml:ID, or a CSV, Parquet or xlsx file"
+    suites = "starter (the default), screen, tabarena, talent, beyondarena, openml:ID, or a file, as for predict"
     add("suite", nargs="?", default="starter", metavar="SUITE", help=suites)
     models = f"{shared.MODEL_HELP}. LABEL=NAME renames it. Repeat for several"
     add("--model", action="append", required=True, metavar="NAME", help=models)
@@ -52,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     table = parser.add_argument_group("your own file")
     table.add_argument("--target", metavar="COL", help="the column to predict")
     table.add_argument("--drop", action="append", default=[], metavar="COL", help="leave out a column; repeatable")
+    table.add_argument("--group-duplicates", action="store_true", help="keep identical rows on one side of each split")
     add = table.add_mutually_exclusive_group().add_argument
     add("--group", metavar="COL", help="test on unseen values of this column, which is then no feature")
     add("--time", metavar="COL", help="test on rows that are later, by this column, than all training rows")
@@ -94,17 +95,21 @@ def run(args: argparse.Namespace) -> int:
 def _suite(args: argparse.Namespace) -> "Suite":
     from gistbench.harness.data.suites.catalogue import find_suite, is_suite
     from gistbench.harness.data.suites.own_table import table_suite
-    from gistbench.tables.table import read_table
+    from gistbench.tables.notation import name_key
+    from gistbench.tables.table import read_file
 
     path, reading = Path(args.suite).expanduser(), shared.reading_options(args)
     if is_suite(args.suite) or not (path.is_file() or path.suffix or args.target):
-        if args.target or args.group or args.time or args.drop or reading:
+        if args.target or args.group or args.time or args.drop or args.group_duplicates or args.as_classes or reading:
             raise UserError(f"--target and the flags that go with it are for a file of yours, not for {args.suite}.")
         return find_suite(args.suite)
-    table = read_table(path, **reading)
+    unread = [name for name in args.drop if name_key(name) != name_key(args.time or "")]
+    table = read_file(path, target=args.target, drop=unread, **reading).values
     if args.target is None:
         raise UserError(f"Say which column of {path} to predict, with --target: {', '.join(table.columns[:30])}.")
-    return table_suite(path, table, args.target, args.group, args.time, args.drop)
+    return table_suite(
+        path, table, args.target, args.group, args.time, args.drop, args.group_duplicates, args.as_classes
+    )
 
 
 def _print_plan(plan: "Plan", source: "Source") -> None:

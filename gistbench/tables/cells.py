@@ -7,63 +7,90 @@ import re
 import statistics
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from gistbench.tables.numbers import is_number
+from gistbench._errors import UserError
+from gistbench.tables.notation import name_key
+from gistbench.tables.rows import header_doubt, repeated_headers
 
 logger = logging.getLogger(__name__)
 
 SEPARATORS = ",;\t|"
 # The separator and the header are found from so many rows.
 SAMPLE_ROWS = 200
+TITLE_LINES = 20
 _OTHER_LAYOUT = ", or give --sep or --header-line"
 
 # A line's number, and its cells.
 Row = tuple[int, list[Any]]
 
 
-def read_text_cells(path: Path, sep: str | None, encoding: str, header_line: int | None) -> tuple[pd.DataFrame, str]:
-    """The cells, and the separator that was used."""
+def read_text(path: Path, encoding: str) -> str:
     try:
-        text = path.read_text(encoding).removeprefix("\ufeff")
+        # Files that were joined end to end have a byte-order mark at each seam.
+        text = path.read_text(encoding).replace("\ufeff", "")
     except LookupError as error:
-        raise ValueError(f"There is no encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from error
+        raise UserError(f"There is no encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from error
     except UnicodeError as error:
-        raise ValueError(f"{path} is not {encoding} text. Give its --encoding, such as cp1252 or utf-16.") from error
+        raise UserError(f"{path} is not {encoding} text. Give its --encoding, such as cp1252 or utf-16.") from error
     if "\0" in text:
-        raise ValueError(f"{path} is not {encoding} text. Give its --encoding, such as utf-16-le.")
-    sep = sep or _find_separator(path, text, header_line)
-    return cells_of_text(path, text, sep, header_line, remedy=_OTHER_LAYOUT), sep
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(f"{path}, line {line}: a NUL character. Remove it, or give an --encoding such as utf-16-le.")
+    return text
 
 
-def cells_of_text(path: Path, text: str, sep: str, header_line: int | None, remedy: str = "") -> pd.DataFrame:
+def text_cells(
+    path: Path, text: str, sep: str, header_line: int | None, keep_blank: bool = False, remedy: str = _OTHER_LAYOUT
+) -> pd.DataFrame:
     """`remedy` ends the message about a line that does not fit."""
     try:
-        return _as_frame(path, list(_text_rows(text, sep, header_line, strict=True)), header_line, remedy)
+        return _as_frame(path, list(_text_rows(text, sep, header_line, strict=True)), header_line, keep_blank, remedy)
     except csv.Error as error:
-        raise ValueError(f"{path}, {error}. Mend the quotes there{remedy}.") from error
+        raise UserError(f"{path}, {error}. Mend the quotes there{remedy}.") from error
 
 
-def read_sheet_cells(path: Path, sheet: str | None, header_line: int | None) -> pd.DataFrame:
+def read_named_cells(path: Path, needing: Sequence[str], spelling: Callable[[str], str] = name_key) -> pd.DataFrame:
+    """For a command with no reading flags: the names that it needs decide the header and the separator."""
+    try:
+        text = read_text(path, "utf-8")
+    except UserError as error:
+        raise UserError(f"{path} is neither UTF-8 text nor named .parquet. Save it as CSV in UTF-8.") from error
+    fewest_missing = list(needing)
+    for number, line in enumerate(text.split("\n", TITLE_LINES)[:TITLE_LINES], start=1):
+        for sep in SEPARATORS:
+            names = [spelling(cell) for _, cells in _text_rows(line, sep, None, strict=False) for cell in cells]
+            if not (missing := [name for name in needing if name not in names]):
+                cells = text_cells(path, text, sep, number, remedy="")
+                cells.attrs["sep"] = sep
+                return cells[~repeated_headers(path, cells)].rename(columns=spelling)
+            fewest_missing = min(fewest_missing, missing, key=len)
+    raise UserError(f"{path} has no column {fewest_missing[0]!r}. It needs the columns {', '.join(needing)}.")
+
+
+def sheet_cells(path: Path, sheet: str | None, header_line: int | None, keep_blank: bool) -> pd.DataFrame:
     try:
         book = pd.ExcelFile(path, engine="openpyxl")
     except (zipfile.BadZipFile, KeyError, OSError) as error:
-        raise ValueError(f"{path} is cut short or is not an xlsx workbook.") from error
+        raise UserError(f"{path} is cut short or is not an xlsx workbook.") from error
     with book:
         if sheet is not None and sheet not in book.sheet_names:
-            raise ValueError(f"{path} has no sheet {sheet!r}. It has: {', '.join(book.sheet_names)}.")
+            raise UserError(f"{path} has no sheet {sheet!r}. It has: {', '.join(book.sheet_names)}.")
         sheets = pd.read_excel(book, [sheet] if sheet else None, header=None, dtype=object, na_filter=False)
-    filled = {name: grid for name, grid in sheets.items() if not grid.empty}
+    filled = {name: grid.fillna("") for name, grid in sheets.items() if not grid.empty}
+    # A sheet of notes has no two rows with several cells.
+    tables = {name: grid for name, grid in filled.items() if ((grid != "").sum(axis=1) > 1).sum() > 1} or filled
+    if len(tables) > 1:
+        raise UserError(f"{path} has several sheets: {', '.join(filled)}. Choose one with --sheet.")
     if len(filled) > 1:
-        raise ValueError(f"{path} has several sheets: {', '.join(filled)}. Choose one with --sheet.")
-    grid = next(iter(filled.values()), pd.DataFrame()).fillna("")
-    rows = list(_filled_rows(islice(enumerate(grid.to_numpy().tolist(), 1), (header_line or 1) - 1, None)))
-    return _as_frame(path, rows, header_line, remedy=", or give --header-line")
+        logger.info("%s: read sheet %r, the only one with a table. --sheet chooses another.", path, *tables)
+    grid = next(iter(tables.values()), pd.DataFrame())
+    rows = [(line, _stripped(cells)) for line, cells in enumerate(grid.to_numpy().tolist(), 1)]
+    return _as_frame(path, rows[(header_line or 1) - 1 :], header_line, keep_blank, remedy=", or give --header-line")
 
 
 def _text_rows(text: str, sep: str, first_line: int | None, strict: bool) -> Iterator[Row]:
@@ -74,76 +101,74 @@ def _text_rows(text: str, sep: str, first_line: int | None, strict: bool) -> Ite
     try:
         for cells in reader:
             line = n_skipped + reader.line_num
-            yield from _filled_rows([(line, cells)])
+            yield line, _stripped(cells)
     except csv.Error as error:
         if strict:
             raise csv.Error(f"after line {line}: {error}") from error
 
 
-def _filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
-    for line, cells in rows:
-        cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
-        if _n_filled(cells):
-            yield line, cells
+def _stripped(cells: list[Any]) -> list[Any]:
+    return [cell.strip() if isinstance(cell, str) else cell for cell in cells]
 
 
 def _n_filled(cells: list[Any]) -> int:
     return len(cells) - cells.count("")
 
 
-def _find_separator(path: Path, text: str, header_line: int | None) -> str:
+def find_separator(path: Path, text: str, header_line: int | None) -> str:
     """The one that cuts the most rows into the same number of cells."""
     scores = {}
     for sep in SEPARATORS:
-        widths = [len(cells) for _, cells in islice(_text_rows(text, sep, header_line, strict=False), SAMPLE_ROWS)]
+        rows = _text_rows(text, sep, header_line, strict=False)
+        widths = islice((len(cells) for _, cells in rows if _n_filled(cells)), SAMPLE_ROWS)
         if common := Counter(width for width in widths if width > 1).most_common(1):
             scores[sep] = (common[0][1], common[0][0])
     if not scores:
         return ","
     best, *others = sorted(scores, key=scores.__getitem__, reverse=True)
     if others and scores[others[0]] == scores[best]:
-        raise ValueError(f"The cells of {path} could be separated by {best!r} or by {others[0]!r}. Give --sep.")
+        raise UserError(f"The cells of {path} could be separated by {best!r} or by {others[0]!r}. Give --sep.")
     return best
 
 
-def _as_frame(path: Path, rows: list[Row], header_line: int | None, remedy: str) -> pd.DataFrame:
-    if len(rows) < 2:
-        raise ValueError(f"{path} needs a header and at least one row below it.")
-    position = 0 if header_line else _find_header(rows)
+def _as_frame(path: Path, rows: list[Row], header_line: int | None, keep_blank: bool, remedy: str) -> pd.DataFrame:
+    filled = [row for row in rows if _n_filled(row[1])]
+    if len(filled) < 2:
+        raise UserError(f"{path} needs a header and at least one row below it.")
+    position = 0 if header_line else _find_header(filled)
+    (top, header), body = filled[position], filled[position + 1 :]
     if position:
-        logger.info("%s: took line %d for the header and left out what is above.", path, rows[position][0])
-    header, body = [str(cell) for cell in rows[position][1]], rows[position + 1 :]
-    width = max(number for number, name in enumerate(header, 1) if name)
+        logger.info("%s: took line %d for the header and left out what is above.", path, top)
+    width = max(number for number, name in enumerate(header, 1) if name != "")
     for line, cells in body:
         if len(cells) < width or _n_filled(cells[width:]):
-            raise ValueError(
-                f"{path}, line {line}: {len(cells)} cells, where the header on line {rows[position][0]} has {width}. "
-                f"Mend that line{remedy}."
+            raise UserError(
+                f"{path}, line {line}: {len(cells)} cells, starting {str(cells[0])[:30]!r}, where the header on line "
+                f"{top} has {width}. Mend that line{remedy}."
             )
-    # Files that were joined end to end repeat their header.
-    body = [(line, cells[:width]) for line, cells in body if cells[:width] != header[:width]]
+    if keep_blank:
+        # An empty line is no row, except among the values of a single column.
+        body = [
+            (line, cells if _n_filled(cells) else [""] * width)
+            for line, cells in rows
+            if line > top and (len(cells) > 1 or _n_filled(cells) or (width == 1 and (cells or line < body[-1][0])))
+        ]
     index = pd.Index([line for line, _ in body], name="line")
-    table = pd.DataFrame([cells for _, cells in body], index, header[:width], dtype=object)
+    table = pd.DataFrame([cells[:width] for _, cells in body], index, list(map(str, header[:width])), dtype=object)
+    table.attrs["header_line"] = top
     for number, name in enumerate(table.columns):
         if not name and (table.iloc[:, number] != "").any() and not (number == 0 and _counts_rows(table.iloc[:, 0])):
             logger.warning("%s: left out column %d, which has no name.", path, number + 1)
     table = table.loc[:, table.columns != ""]
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()][0]
-        raise ValueError(f"{path} has two columns named {twice!r}. Rename one.{header_doubt(table)}")
+        raise UserError(f"{path} has two columns named {twice!r}. Rename one.{header_doubt(table)}")
     return table
 
 
 def _counts_rows(cells: pd.Series) -> bool:
     """As the index that pandas and R write does."""
     return cells.is_unique and all(str(cell).isdecimal() for cell in cells)
-
-
-def header_doubt(table: pd.DataFrame) -> str:
-    """A sentence to end a message about names. Numbers may well be names, as in spectra, so they alone are no fault."""
-    if 2 * sum(map(is_number, table.columns)) < table.shape[1]:
-        return ""
-    return " The names look like data: if the file has no header, add a first line of names."
 
 
 def _find_header(rows: list[Row]) -> int:

@@ -1,7 +1,7 @@
 """The column handling that TabArena puts in front of every model, so that all methods start from the same table."""
 
 import hashlib
-import re
+import warnings
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any, Self
@@ -12,11 +12,15 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gistbench._errors import UserError
+from gistbench.tables.notation import ISO_DATE
 
 # Part of every result's key: raise it when the output changes for any table.
 CLEANING_VERSION = 1
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 DATE_PARTS = ("seconds", "year", "month", "day", "day_of_week")
+
+
+class NewValueWarning(UserWarning):
+    """A benchmark ignores it, since there TabArena's reading is the protocol."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,27 @@ class _Number:
 class _Flag:
     source: Any
     true_value: Any
+    # NaN where the column's other value is the gap. None in an estimator that was pickled before it was kept.
+    false_value: Any = None
+    keeps_new_values: bool = False
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        return _comparable(self.source, column, self.true_value).isin([self.true_value]).to_numpy(np.float64)
+        column = _comparable(self.source, column, self.true_value)
+        flags = column.isin([self.true_value]).to_numpy(np.float64)
+        is_false = column.isna() if pd.isna(self.false_value) else column.isin([self.false_value])
+        if self.false_value is None or not (is_new := (flags == 0) & ~is_false.to_numpy(bool)).any():
+            return flags
+        if not self.keeps_new_values:
+            warnings.warn(
+                f"Column {self.source!r} had two values in training. As in TabArena, any other is read as "
+                f"{self.false_value}; set columns__keep_new_values=True before fitting to keep it apart.",
+                NewValueWarning,
+                stacklevel=2,
+            )
+            return flags
+        if isinstance(self.true_value, Number) and np.isfinite(step := self.true_value - float(self.false_value)):
+            return np.where(is_new, (_Number(self.source).encode(column) - self.false_value) / step, flags)
+        return np.where(is_new, np.nan, flags)
 
 
 @dataclass(frozen=True)
@@ -77,12 +99,20 @@ class ColumnCleaner(TransformerMixin, BaseEstimator):
     """Any table in; float64 columns and categories with levels 0..k-1 out, with NaN for gaps.
 
     Two-valued columns become 0/1, levels seen fewer than twice become NaN, dates become five numbers, constant and
-    duplicate columns go, and categories and dates move behind the numbers.
+    duplicate columns go, and categories and dates move behind the numbers. TabArena reads a later third
+    value as 0. With `keep_new_values` a number keeps its place on the scale of the two, and anything else is a gap.
     """
+
+    keep_new_values = False
+
+    def __init__(self, keep_new_values: bool = False) -> None:
+        self.keep_new_values = keep_new_values
 
     def fit(self, X: Any, y: Any = None) -> Self:
         table = _as_table(X)
-        features = [feature for name, column in table.items() for feature in _features_of(name, column)]
+        features = [
+            feature for name, column in table.items() for feature in _features_of(name, column, self.keep_new_values)
+        ]
         features.sort(key=lambda feature: (isinstance(feature, _DatePart), isinstance(feature, _Category)))
         distinct: dict[tuple, _Feature] = {}
         for feature in features:
@@ -114,20 +144,17 @@ def _as_table(X: Any) -> pd.DataFrame:
     return table
 
 
-def _holds_dates(column: pd.Series, seen: np.ndarray) -> bool:
-    return column.dtype.kind == "M" or all(ISO_DATE.match(str(value)) for value in seen)
-
-
-def _features_of(name: Any, column: pd.Series) -> list[_Feature]:
+def _features_of(name: Any, column: pd.Series, keep_new_values: bool) -> list[_Feature]:
     is_number = pd.api.types.is_numeric_dtype(column)
     is_category = isinstance(column.dtype, pd.CategoricalDtype)
     codes, seen = pd.factorize(column)
     n_gaps, *counts = np.bincount(codes + 1)
     if len(seen) and len(seen) + (n_gaps > 0) == 2:
-        return [_Flag(name, max(seen) if is_number else max(seen, key=str))]
+        *lower, upper = sorted(seen) if is_number else sorted(seen, key=str)
+        return [_Flag(name, upper, lower[0] if lower else np.nan, keep_new_values)]
     if is_number:
         return [_Number(name)]
-    if len(seen) and not is_category and _holds_dates(column, seen):
+    if len(seen) and not is_category and (column.dtype.kind == "M" or all(ISO_DATE.match(str(day)) for day in seen)):
         return [_DatePart(name, part) for part in DATE_PARTS]
     repeated = {level for level, count in zip(seen, counts, strict=True) if count > 1}
     levels = (

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import math
-import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,13 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gistbench._errors import UserError
+from gistbench.tables.notation import ISO_DATE, PADDED_CODE, TRUTH, plain_form
+
 # Up to this many distinct texts are always levels: too few to tell numerals or identifiers from categories.
 FEW_LEVELS = 10
 NEARLY_ALL = 0.9
 COMMON_SHARE = 0.01
 MISSING_LEVEL = -1.0
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-PADDED_CODE = re.compile(r"0\d+")
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,14 @@ class Column:
         codes, values = _distinct(series)
         if self.kind in ("category", "text"):
             known = [*map(self._level_code, values)]
-            if len(known) > 1 and set(known) == {MISSING_LEVEL}:
-                message = (
-                    f"Column {series.name!r} has none of its levels; values such as {values[0]!r} count as missing."
+            new = np.flatnonzero(np.equal(known, MISSING_LEVEL))
+            n_rows, n_new_rows = np.sum(codes >= 0), np.isin(codes, new).sum()
+            if len(new) > max(1, len(known) / 2) or n_new_rows > max(FEW_LEVELS, n_rows / 2):
+                warnings.warn(
+                    f"Column {series.name!r} has {'none of its' if len(new) == len(known) else 'mostly new'} levels; "
+                    f"{n_new_rows} of {n_rows} values, such as {values[new[0]]!r}, count as missing.",
+                    stacklevel=2,
                 )
-                warnings.warn(message, stacklevel=2)
             return np.array([*known, MISSING_LEVEL])[codes]
         numbers = np.array([*map(READERS[self.kind], values), np.nan])
         if len(unread := np.flatnonzero(np.isnan(numbers[:-1]))):
@@ -108,7 +111,7 @@ def _plain(series: pd.Series, infer: bool = True) -> pd.Series:
     if infer and series.dtype == object:
         series = series.infer_objects()
     if series.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: split column {series.name!r} into real and imaginary parts.")
+        raise UserError(f"Complex data not supported: split column {series.name!r} into real and imaginary parts.")
     return series
 
 
@@ -152,16 +155,20 @@ def _text(value: Any) -> str:
     return str(value).strip()
 
 
+def _plain_text(value: Any) -> str:
+    return plain_form(_text(value))
+
+
 def _sorted_levels(values: list[Any]) -> list[str]:
     """Numerals in order of size, then the other texts in order of spelling."""
-    numbers = {_text(value): _number(value) for value in values}
+    numbers = {_plain_text(value): _number(value) for value in values}
     return sorted(numbers, key=lambda level: (math.inf if math.isnan(numbers[level]) else numbers[level], level))
 
 
 def _number(value: Any) -> float:
     text = _text(value).lower()
-    if text in ("false", "true"):
-        return float(text == "true")
+    if text in TRUTH:
+        return float(TRUTH[text])
     try:
         return math.nan if "_" in text else float(text)  # Python alone reads the code "1_2" as 12.
     except ValueError:
@@ -198,5 +205,5 @@ def _duration(value: Any) -> float:
 
 READERS: dict[str, Callable[[Any], float]] = {"number": _number, "time": _time, "duration": _duration}
 # A level is found by its text first, which keeps "01" and "1" apart; then by what it means, since a CSV reader turns
-# "01" into 1, and one date has many spellings.
-LEVEL_KEYS: tuple[Callable[[Any], Any], ...] = (_text, _number, _time, _short_number)
+# "01" into 1, and one date or accent has many spellings.
+LEVEL_KEYS: tuple[Callable[[Any], Any], ...] = (_text, _plain_text, _number, _time, _short_number)

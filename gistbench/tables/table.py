@@ -1,15 +1,33 @@
 """`read_table`: the one reader of users' tables."""
 
+import difflib
+import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
-from gistbench.tables.cells import read_sheet_cells, read_text_cells
+from gistbench._errors import UserError
+from gistbench.tables.arff import IS_ARFF, read_arff
+from gistbench.tables.cells import find_separator, read_text, sheet_cells, text_cells
+from gistbench.tables.notation import is_date, is_number, name_key
 from gistbench.tables.parquet import read_parquet
-from gistbench.tables.spellings import spelling_key, type_columns
+from gistbench.tables.rows import data_rows, header_doubt, refuse_missing_header
+from gistbench.tables.spellings import type_columns
+
+logger = logging.getLogger(__name__)
 
 UNREAD_SUFFIXES = (".xls", ".ods", ".numbers", ".gz", ".zip", ".json", ".feather", ".pkl")
+
+
+class TableFile(NamedTuple):
+    values: pd.DataFrame
+    # Every row as it was typed, even one of units or totals. The index and its name say where in the file each is.
+    cells: pd.DataFrame
+    # For each row of `values`, its label in that index.
+    places: pd.Index
 
 
 def read_table(
@@ -22,8 +40,9 @@ def read_table(
     sheet: str | None = None,
     date_order: str | None = None,
     like: pd.DataFrame | None = None,
+    target: str | None = None,
 ) -> pd.DataFrame:
-    """Read a CSV, Parquet or xlsx file as `gistbench run` and `gistbench predict` do.
+    """Read a CSV, Parquet, xlsx or ARFF file as `gistbench run` and `gistbench predict` do.
 
     Parameters
     ----------
@@ -35,41 +54,138 @@ def read_table(
         The table that a model was trained on. Its columns of text are text here too, even where they look like
         numbers, and names and values that differ from its own by letter case alone take its spelling. Its file's
         decimal mark and order of dates settle what this one leaves open.
+    target : str, optional
+        The column of labels. Its classes stay apart as they were typed, even 007 and 7, and NA is one of them.
 
     Returns
     -------
     DataFrame
-        Columns hold numbers, booleans, dates or strings, with NaN for gaps. A Parquet file keeps its own types.
+        Columns hold numbers, booleans, dates or strings, with NaN for gaps. Parquet and ARFF keep their own types.
     """
+    return read_file(path, sep, decimal, encoding, header_line, sheet, date_order, like=like, target=target).values
+
+
+def read_file(
+    path: str | os.PathLike,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+    header_line: int | None = None,
+    sheet: str | None = None,
+    date_order: str | None = None,
+    *,
+    like: pd.DataFrame | None = None,
+    target: str | None = None,
+    drop: Sequence[str] = (),
+    to_predict: bool = False,
+) -> TableFile:
+    """Columns in `drop` stay as typed. In a file `to_predict` so do those that `like` lacks, and blank rows stay."""
     file = Path(path).expanduser()
     sep = "\t" if sep in ("tab", r"\t") else sep
+    _check_request(file, sep, decimal, header_line, date_order)
+    if (suffix := file.suffix.lower()) in (".parquet", ".pq"):
+        # Beside a gap, whole numbers become floats, which is no way to copy an identifier.
+        values = read_parquet(file)
+        return _declared(values, read_parquet(file, dtype_backend="numpy_nullable") if to_predict else values, like)
+    if suffix in (".xlsx", ".xlsm"):
+        cells, sep = sheet_cells(file, sheet, header_line, to_predict), "\t"
+    elif IS_ARFF.match(text := read_text(file, encoding)) or suffix == ".arff":
+        values = read_arff(file, text)
+        return _declared(values, values.convert_dtypes() if to_predict else values, like)
+    else:
+        sep = sep or find_separator(file, text, header_line)
+        cells = text_cells(file, text, sep, header_line, to_predict)
+    cells = _named_like(cells, like)
+    if not header_line and (like is None or not any(name in like for name in cells)):
+        refuse_missing_header(file, cells, cells.attrs["header_line"])
+    rows = data_rows(file, cells)
+    verbatim = [_fitting(cells, name) for name in drop]
+    if to_predict and like is not None:
+        verbatim += [name for name in cells if name not in like]
+    values = type_columns(
+        file,
+        rows,
+        sep=sep,
+        decimal=decimal,
+        date_order=date_order,
+        like=like,
+        target=target and find_column(cells, target, "--target"),
+        verbatim=set(filter(None, verbatim)),
+    )
+    return TableFile(values, cells, rows.index)
+
+
+def check_new_rows(path: Path, new: TableFile, like: pd.DataFrame) -> pd.DataFrame:
+    """The columns of `like`, in its order. Refuses those of another kind, and announces new levels and blank rows."""
+    values = new.values[[find_column(new.values, name, f"predicting {path}") for name in like]].set_axis(new.places)
+    if values.empty:
+        raise UserError(f"{path} has no rows to predict.")
+
+    def first_of(cells: pd.Series) -> str:
+        return f"{path}, {new.places.name} {cells.index[0]}"
+
+    for name, column in values.items():
+        filled, trained = column.dropna(), like[name].dropna()
+        kind, now = trained.dtype.kind, column.dtype.kind
+        if trained.empty or filled.empty:
+            continue
+        if kind in "biufM" and now not in ("M" if kind == "M" else "biuf"):
+            held, fits = ("dates", is_date) if kind == "M" else ("numbers", is_number)
+            if len(strays := filled[~filled.astype(str).map(fits).astype(bool)]):
+                raise UserError(
+                    f"{first_of(strays)}: column {name!r} held {held} in training, and has {str(strays.iloc[0])!r} "
+                    "here. Write it as the training file does, or blank it."
+                )
+        elif kind == now == "O" and len(unseen := filled[~filled.isin(trained.unique())]):
+            logger.warning(
+                "%s, column %r: %r is not in the training file, like %d of its %d values here, in %d of %d rows.",
+                *(first_of(unseen), name, unseen.iloc[0], unseen.nunique(), filled.nunique(), len(unseen), len(filled)),
+            )
+    if len(blank := values.index[values.isna().all(axis=1)].to_series()):
+        logger.warning("%s has no feature, and is predicted from gaps. Such rows: %d.", first_of(blank), len(blank))
+    return values.reset_index(drop=True)
+
+
+def find_column(table: pd.DataFrame, name: str, role: str) -> str:
+    """A name may differ in letter case and spacing, as long as one column fits."""
+    if (found := _fitting(table, name)) is not None:
+        return found
+    near = difflib.get_close_matches(name_key(name), map(name_key, table.columns), n=5)
+    listed = [column for column in table if name_key(column) in near] or list(table.columns[:30])
+    raise UserError(
+        f"There is no column {name!r} for {role}. {'Near matches' if near else 'The first columns'}: "
+        f"{', '.join(map(repr, listed))}.{header_doubt(table)}"
+    )
+
+
+def _fitting(table: pd.DataFrame, name: str) -> str | None:
+    if name in table:
+        return name
+    fitting = [column for column in table if name_key(column) == name_key(name)]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _named_like(table: pd.DataFrame, like: pd.DataFrame | None) -> pd.DataFrame:
+    if like is None:
+        return table
+    found = {_fitting(table, name): name for name in map(str, like.columns)}
+    return table.rename(columns={old: new for old, new in found.items() if old not in like})
+
+
+def _declared(values: pd.DataFrame, cells: pd.DataFrame, like: pd.DataFrame | None) -> TableFile:
+    """For a file that says its columns' types itself."""
+    places = pd.RangeIndex(1, len(values) + 1, name="row")
+    return TableFile(_named_like(values, like), _named_like(cells, like).set_axis(places), places)
+
+
+def _check_request(file: Path, sep: str | None, decimal: str | None, line: int | None, date_order: str | None) -> None:
     if sep is not None and (len(sep) != 1 or sep in '"\r\n'):
-        raise ValueError(f"The separator must be one character, or the word tab; got {sep!r}.")
-    if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy"):
-        raise ValueError("The decimal mark must be '.' or ',', and the order of dates 'dmy' or 'mdy'.")
-    if header_line is not None and header_line < 1:
-        raise ValueError(f"Lines are counted from 1, so header_line cannot be {header_line}.")
+        raise UserError(f"The separator must be one character, or the word tab; got {sep!r}.")
+    if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy", "ymd"):
+        raise UserError("The decimal mark must be '.' or ',', and the order of dates 'dmy', 'mdy' or 'ymd'.")
+    if line is not None and line < 1:
+        raise UserError(f"Lines are counted from 1, so header_line cannot be {line}.")
     if not file.is_file():
         raise FileNotFoundError(f"There is no file {file}.")
     if (suffix := file.suffix.lower()) in UNREAD_SUFFIXES:
-        raise ValueError(f"{file} is a {suffix} file. Save it as CSV, Parquet or xlsx.")
-    if suffix in (".parquet", ".pq"):
-        return read_parquet(file)
-    if suffix in (".xlsx", ".xlsm"):
-        cells, sep = read_sheet_cells(file, sheet, header_line), "\t"
-    else:
-        cells, sep = read_text_cells(file, sep, encoding, header_line)
-    if like is None:
-        return type_columns(file, cells, sep, decimal, date_order)
-    cells = cells.set_axis(_respelled(cells.columns.to_series(), like.columns.to_series()), axis=1)
-    text = [name for name in cells if name in like and pd.api.types.infer_dtype(like[name].astype(object)) == "string"]
-    table = type_columns(file, cells, sep, decimal, date_order, text, like)
-    return table.assign(**{name: _respelled(table[name], like[name]) for name in text})
-
-
-def _respelled(words: pd.Series, models: pd.Series) -> pd.Series:
-    known = {str(word) for word in models.dropna().unique()}
-    spellings = {spelling_key(word): word for word in sorted(known)}
-    return words.map(
-        lambda word: word if word in known else spellings.get(spelling_key(word), word), na_action="ignore"
-    )
+        raise UserError(f"{file} is a {suffix} file. Save it as CSV, Parquet, xlsx or ARFF.")

@@ -1,6 +1,5 @@
 """The columns of the frame of results, and reading one from CSV or Parquet: our own export, or one of TabArena's."""
 
-import csv
 import logging
 from pathlib import Path
 
@@ -10,9 +9,9 @@ import pandas as pd
 from gistbench._errors import UserError
 from gistbench._spreadsheets import as_written
 from gistbench.harness.data.suites.catalogue import SUITES
-from gistbench.tables.cells import SEPARATORS, cells_of_text
+from gistbench.tables.cells import read_named_cells
+from gistbench.tables.notation import GAPS, TRUTH
 from gistbench.tables.parquet import read_parquet
-from gistbench.tables.spellings import GAPS, TRUTH
 
 logger = logging.getLogger(__name__)
 
@@ -137,29 +136,12 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 
 def _read_csv(path: Path) -> pd.DataFrame:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is neither UTF-8 text nor named .parquet. Save it as CSV in UTF-8.") from error
-    header_line, separator = _find_header(path, text)
-    cells = cells_of_text(path, text, separator, header_line).rename(columns=_our_spelling)
-    return pd.concat([_typed(path, column, decimal_comma=separator != ",") for _, column in cells.items()], axis=1)
+    cells = read_named_cells(path, REQUIRED, _our_spelling)
+    return pd.concat([_typed(path, column, cells.attrs["sep"] != ",") for _, column in cells.items()], axis=1)
 
 
 def _our_spelling(name: str) -> str:
     return ours if (ours := name.strip().lower().replace(" ", "_")) in COLUMNS else name
-
-
-def _find_header(path: Path, text: str) -> tuple[int, str]:
-    """Its line and the separator. The required names decide, so no flag is ever needed."""
-    fewest_missing = list(REQUIRED)
-    for number, line in enumerate(text.split("\n", 20)[:20], start=1):
-        for separator in SEPARATORS:
-            cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
-            if not (missing := [name for name in REQUIRED if name not in map(_our_spelling, cells)]):
-                return number, separator
-            fewest_missing = min(fewest_missing, missing, key=len)
-    raise UserError(f"{path} has no column {fewest_missing[0]!r}. {NEEDS_COLUMNS}")
 
 
 def _typed(path: Path, cells: pd.Series, decimal_comma: bool) -> pd.Series:

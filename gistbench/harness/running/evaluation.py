@@ -4,6 +4,7 @@ import random
 import sys
 import textwrap
 import time
+import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +19,7 @@ from gistbench.harness.data.suite import SCORING_VERSION, ScoringRule, calibrati
 from gistbench.harness.methods.hardware import describe_environment
 from gistbench.harness.methods.method import SEED, Method
 from gistbench.harness.results.store import Outcome
+from gistbench.tables.cleaning import NewValueWarning
 
 
 class Result(NamedTuple):
@@ -92,8 +94,9 @@ def fit_model(model: Pipeline, X: pd.DataFrame, y: np.ndarray) -> None:
 
 def class_probabilities(model: Pipeline, X: pd.DataFrame, y_train: np.ndarray, n_classes: int) -> np.ndarray:
     """Checked, with a column for every class. A class with no training row gets zero."""
-    for _, step in model.steps[:-1]:
-        X = step.transform(X)
+    with warnings.catch_warnings(action="ignore", category=NewValueWarning):
+        for _, step in model.steps[:-1]:
+            X = step.transform(X)
     predicted = np.asarray(model[-1].predict_proba(X), dtype=np.float64)
     trained_on = np.unique(y_train)
     classes = np.asarray(getattr(model[-1], "classes_", trained_on))

@@ -1,56 +1,105 @@
-"""Put a method to use as it was scored: the same reader, the same columns, the same seed."""
+"""Fit a method on one file and predict the rows of another: one row out for each row in."""
 
 import contextlib
+import logging
 import sys
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.pipeline import Pipeline
 
+from gistbench._errors import UserError
 from gistbench._spreadsheets import FORMULA_LEADS, as_text
 from gistbench.harness.data.dataset import encode_labels, standard_table
-from gistbench.harness.data.suites.own_table import find_column, labelled_rows
+from gistbench.harness.data.suites.own_table import labelled_rows
 from gistbench.harness.methods.method import Method
+from gistbench.harness.methods.pretrained import Pretrained
 from gistbench.harness.running.evaluation import class_probabilities, fit_model
-from gistbench.tables.numbers import is_number
-from gistbench.tables.table import read_table
+from gistbench.tables.cleaning import ColumnCleaner
+from gistbench.tables.notation import is_number
+from gistbench.tables.table import TableFile, check_new_rows, find_column, read_file
+
+logger = logging.getLogger(__name__)
 
 
 def predict_file(
-    method: Method, train_file: Path, new_file: Path, target: str, drop: Sequence[str], reading: Mapping[str, Any]
+    method: Method,
+    train_file: Path,
+    new_file: Path,
+    target: str,
+    drop: Sequence[str],
+    reading: Mapping[str, Any],
+    as_classes: bool = False,
 ) -> pd.DataFrame:
-    """For each new row: its dropped columns, the most probable class, and the probability of every class."""
-    train = read_table(train_file, **reading)
-    X, labels = labelled_rows(train, target, drop)
-    y, classes = encode_labels(labels)
-    # Read as text, an identifier such as 007 comes out as it went in.
-    copied = [find_column(train, name, "--drop") for name in drop]
-    new = read_table(new_file, like=train.assign(**dict.fromkeys(copied, "")), **reading)
-    X_new = standard_table({name: new[find_column(new, name, f"predicting {new_file}")] for name in X})
-    if X_new.empty:
-        raise ValueError(f"{new_file} has no rows to predict.")
+    """For each new row: its dropped columns, the most probable class, and the probability of every class.
+
+    A row of units or totals, or a repeated header, keeps its place and has no answer.
+    """
+    train = read_file(train_file, target=target, drop=drop, **reading)
+    X, labels = labelled_rows(train.values, target, drop, as_classes)
+    y, _ = encode_labels(labels)
+    classes = _as_typed(train, labels, y)
+    new = read_file(new_file, like=X, to_predict=True, **reading)
+    X_new = check_new_rows(new_file, new, X)
+    probabilities = _probabilities(method, X, y, X_new)
+    answers = pd.DataFrame(probabilities, new.places, [f"probability_{name}" for name in classes])
+    answers.insert(0, "prediction", np.array(classes, object)[probabilities.argmax(axis=1)])
+    copied = {}
+    for name in drop:
+        with contextlib.suppress(UserError):  # A leak is dropped because new rows do not have it.
+            copied[find_column(train.values, name, "--drop")] = new.cells[find_column(new.cells, name, "--drop")]
+    return pd.concat([pd.DataFrame(copied, new.cells.index), answers.reindex(new.cells.index)], axis=1)
+
+
+def _as_typed(train: TableFile, labels: pd.Series, y: np.ndarray) -> list[str]:
+    """The commonest spelling of each class."""
+    cells = train.cells.loc[train.places[labels.index], str(labels.name)]
+    spellings = cells if cells.dtype == object else labels
+    return [group.value_counts().index[0] for _, group in spellings.astype(str).groupby(y)]
+
+
+def _probabilities(method: Method, X: pd.DataFrame, y: np.ndarray, X_new: pd.DataFrame) -> np.ndarray:
+    """TabArena's handling of columns makes scores comparable. Here it would only lose values."""
     model = method.build()
+    if isinstance(method, Pretrained):
+        model = Pipeline(model.steps[-1:])
+    else:
+        X, X_new = standard_table(X), standard_table(X_new)
+        if isinstance(model[0], ColumnCleaner):
+            model[0].keep_new_values = True
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), _warnings_as_lines():
             fit_model(model, X, y)
-            probabilities = class_probabilities(model, X_new, y, len(classes))
-    except ValueError:
+            return class_probabilities(model, X_new, y, y.max() + 1)
+    except UserError:
         raise
     except Exception as error:
-        raise ValueError(f"The model failed: {type(error).__name__}: {error}") from error
-    answers = pd.DataFrame(probabilities, columns=[f"probability_{name}" for name in classes])
-    answers.insert(0, "prediction", np.array(classes, object)[probabilities.argmax(axis=1)])
-    return pd.concat([new.filter(copied), answers], axis=1)
+        raise UserError(f"The model failed: {type(error).__name__}: {error}") from error
+
+
+@contextlib.contextmanager
+def _warnings_as_lines() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        # `check_new_rows` has named these, for any method.
+        warnings.filterwarnings("ignore", "Column .* has (none of its|mostly new) levels")
+        yield
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        logger.warning("%s", message)
 
 
 def to_csv(predictions: pd.DataFrame) -> str:
-    text = predictions.apply(lambda column: column if column.dtype.kind in "fiubM" else column.map(_kept_as_text))
-    return text.rename(columns=_kept_as_text).to_csv(index=False, lineterminator="\n")
+    text = predictions.apply(lambda column: column if column.dtype.kind in "fiubM" else _kept_as_text(column))
+    return text.to_csv(index=False, header=list(_kept_as_text(text.columns.to_series())), lineterminator="\n")
 
 
-def _kept_as_text(cell: Any) -> Any:
-    """No more is marked than has to be, so that identifiers such as -5 still match those of the input."""
-    is_formula = isinstance(cell, str) and cell.startswith(FORMULA_LEADS) and not is_number(cell)
-    return as_text(cell) if is_formula else cell
+def _kept_as_text(cells: pd.Series) -> pd.Series:
+    return pd.Series([as_text(cell) if _is_formula(cell) else cell for cell in cells], cells.index, object)
+
+
+def _is_formula(cell: Any) -> bool:
+    """No more is marked than has to be, so that the identifier -5 and the class + still match those of the input."""
+    return isinstance(cell, str) and cell.startswith(FORMULA_LEADS) and bool(cell.strip("+-")) and not is_number(cell)

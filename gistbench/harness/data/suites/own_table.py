@@ -1,31 +1,49 @@
 """A user's table as a suite of one dataset."""
 
-import difflib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
+from gistbench._errors import UserError
 from gistbench.harness.data.dataset import Dataset, encode_labels, standard_table
 from gistbench.harness.data.splits import Split, grouped_folds, stratified_folds, temporal_folds
 from gistbench.harness.data.suite import FLOAT32_SCORING, Suite
-from gistbench.tables.cells import header_doubt
+from gistbench.tables.notation import PADDED_CODE, is_number
+from gistbench.tables.table import find_column
 
 logger = logging.getLogger(__name__)
 
 N_FOLDS = 5
+# Past so many values a target has to show that they are classes, and past the second numbers cannot.
+FEW_CLASSES, MANY_CLASSES = 20, 100
 
 
 def table_suite(
-    path: Path, table: pd.DataFrame, target: str, group: str | None, time: str | None, drop: Sequence[str]
+    path: Path,
+    table: pd.DataFrame,
+    target: str,
+    group: str | None,
+    time: str | None,
+    drop: Sequence[str],
+    group_duplicates: bool = False,
+    as_classes: bool = False,
 ) -> Suite:
-    X, labels = labelled_rows(table, target, [*drop, *([group] if group else [])])
-    y, classes = encode_labels(labels)
+    if time and group_duplicates:
+        raise UserError("--time cannot keep duplicates together. Remove them from the file, or give one of the flags.")
+    features, labels = labelled_rows(table, target, [*drop, *([group] if group else [])], as_classes)
+    X, (y, classes) = standard_table(features), encode_labels(labels)
     _check_rare_classes(y, classes)
+    twins = _identical_rows(X)
+    groupings = [twins] if group_duplicates else []
     if group:
-        regime, splits = "grouped", _by_group(y, _complete(table, group, "--group", labels.index))
+        groupings.append(pd.factorize(_complete(table, group, "--group", labels.index))[0])
+    if groupings:
+        regime, splits = "grouped", _by_group(y, groupings)
     elif time:
         regime, splits = "temporal", _by_time(_complete(table, time, "--time", labels.index))
     else:
@@ -33,93 +51,131 @@ def table_suite(
     for number, split in enumerate(splits):
         for part, rows in (("training", split.train), ("test", split.test)):
             if len(seen := np.unique(y[rows])) == 1 and (len(classes) == 2 or part == "training"):
-                raise ValueError(
+                raise UserError(
                     f"All {part} rows of {regime} split {number} are of class {classes[seen[0]]!r}, so it cannot be "
                     f"scored. Every class has to occur in more {'groups' if group else 'periods'}."
                 )
+    _warn_of_twins(twins, splits, regime)
     dataset = Dataset(path.stem, X, y, classes, tuple(splits), regime)
     logger.info(
         "%s: %d rows, %d features, %d classes, %d %s splits.", path, *X.shape, len(classes), len(splits), regime
     )
     # Another target or regime is another problem, whose results must not replace these.
-    suite = f"{path.name}:{labels.name}" + ("" if regime == "iid" else f":{regime}")
+    suite = (
+        f"{path.name}:{labels.name}"
+        + (f":{regime}" if group or time else "")
+        + (":distinct" if group_duplicates else "")
+    )
     return Suite(suite, {dataset.name: len(splits)}, FLOAT32_SCORING, obtain=lambda name: dataset)
 
 
-def labelled_rows(table: pd.DataFrame, target: str, drop: Sequence[str]) -> tuple[pd.DataFrame, pd.Series]:
-    """The features and the labels of the rows that have a target. The labels keep the table's index."""
+def labelled_rows(
+    table: pd.DataFrame, target: str, drop: Sequence[str], as_classes: bool
+) -> tuple[pd.DataFrame, pd.Series]:
+    """The features and the labels of the rows that have a target. Both keep the table's index."""
     target = find_column(table, target, "--target")
     labels = table[target].dropna().convert_dtypes()
     if n_blank := len(table) - len(labels):
         logger.warning("Left out the rows whose %s is blank: %d of %d.", target, n_blank, len(table))
-    counts = labels.value_counts().loc[lambda counts: counts > 0]
-    if len(counts) < 2:
-        raise ValueError(f"The target {target!r} has fewer than two classes.")
-    if len(counts) > 20 and (labels.dtype.kind == "f" or counts[counts < N_FOLDS].sum() > len(labels) / 2):
-        raise ValueError(
-            f"The target {target!r} has {len(counts)} values in {len(labels)} rows, so it is a quantity or a name and "
-            "not a class. gistbench does classification only."
-        )
+    if labels.nunique() < 2:
+        raise UserError(f"The target {target!r} has fewer than two classes.")
+    if not as_classes:
+        _refuse_regression(labels)
     dropped = [find_column(table, name, "--drop or --group") for name in drop]
-    X = standard_table(table.loc[labels.index].drop(columns=[target, *dropped]))
+    X = table.loc[labels.index].drop(columns=[target, *dropped])
     if X.columns.empty:
-        raise ValueError(f"The table has no column left to predict {target!r} from.")
+        raise UserError(f"The table has no column left to predict {target!r} from.")
     y, _ = encode_labels(labels)
-    for name in [name for name, column in X.items() if _gives_away(column, y)]:
+    for name in [name for name, column in standard_table(X).items() if _gives_away(column, y)]:
         logger.warning(
             "Column %r alone predicts %s perfectly. If it is a leak, leave it out with --drop.", name, target
         )
     return X, labels
 
 
-def find_column(table: pd.DataFrame, name: str, role: str) -> str:
-    """A name may differ in letter case and spacing, as long as one column fits."""
-    if name in table:
-        return name
-    if len(fitting := [column for column in table if _folded(column) == _folded(name)]) == 1:
-        return fitting[0]
-    near = difflib.get_close_matches(_folded(name), map(_folded, table.columns), n=5)
-    listed = [column for column in table if _folded(column) in near] or list(table.columns[:30])
-    raise ValueError(
-        f"There is no column {name!r} for {role}. {'Near matches' if near else 'The first columns'}: "
-        f"{', '.join(map(repr, listed))}.{header_doubt(table)}"
+def _refuse_regression(labels: pd.Series) -> None:
+    counts = labels.value_counts().loc[lambda counts: counts > 0]
+    values = [str(value) for value in counts.index]
+    # A stray word makes text of a quantity. Declared levels and codes such as 007 are names.
+    is_quantity = labels.dtype.kind in "iufMm" or (
+        labels.dtype != "category"
+        and np.mean([*map(is_number, values)]) >= 0.9
+        and not any(map(PADDED_CODE.fullmatch, values))
     )
+    if len(counts) <= FEW_CLASSES:
+        is_refused = is_quantity and len(counts) > N_FOLDS and (counts == 1).sum() > len(labels) / 2
+    elif is_quantity:
+        numberings = [set(map(str, range(first, first + len(counts)))) for first in (0, 1)]
+        is_refused = set(values) not in numberings or len(counts) > MANY_CLASSES or counts.min() < N_FOLDS
+        if not is_refused:
+            logger.warning("The %d values of %s are taken for numbered classes, in no order.", len(counts), labels.name)
+    else:
+        is_refused = counts[counts < N_FOLDS].sum() > len(labels) / 2
+    if is_refused:
+        raise UserError(
+            f"The target {labels.name!r} has {len(counts)} values in {len(labels)} rows, so it looks like "
+            f"{'a quantity' if is_quantity else 'a name'}, and gistbench does classification only.\n"
+            "Bin it, or give --as-classes if each value is a class."
+        )
 
 
-def _folded(name: str) -> str:
-    return "_".join(name.casefold().split())
+def _identical_rows(X: pd.DataFrame) -> np.ndarray:
+    """The same number for rows with the same features. An identifier does not make a copy another row."""
+    compared = [name for name, column in X.items() if not _is_identifier(column)] or list(X)
+    return pd.factorize(pd.util.hash_pandas_object(X[compared], index=False))[0]
+
+
+def _is_identifier(column: pd.Series) -> bool:
+    if column.dtype.kind == "f":
+        return bool((np.diff(np.sort(column)) == 1).all())
+    return column.dtype.kind == "O" and column.is_unique
+
+
+def _warn_of_twins(twins: np.ndarray, splits: Sequence[Split], regime: str) -> None:
+    if n_seen := sum(np.isin(twins[split.test], twins[split.train]).sum() for split in splits):
+        logger.warning(
+            "%d of %d test rows have the same features as a training row, so a model can score by remembering. "
+            "If they are copies, %s.",
+            n_seen,
+            sum(len(split.test) for split in splits),
+            "remove them" if regime == "temporal" else "--group-duplicates keeps each set of them on one side",
+        )
 
 
 def _complete(table: pd.DataFrame, name: str, flag: str, rows: pd.Index) -> pd.Series:
     column = table.loc[rows, find_column(table, name, flag)]
     if n_blank := column.isna().sum():
-        raise ValueError(f"{flag} {name} is blank in {n_blank} of the rows. Fill them in or remove them.")
+        raise UserError(f"{flag} {name} is blank in {n_blank} of the rows. Fill them in or remove them.")
     return column
 
 
-def _by_group(y: np.ndarray, column: pd.Series) -> list[Split]:
-    groups, names = pd.factorize(column)
-    if len(names) < 2:
-        raise ValueError(f"--group {column.name} has one value, so no group can be held out.")
-    return grouped_folds(y, groups, min(N_FOLDS, len(names)))
+def _by_group(y: np.ndarray, groupings: list[np.ndarray]) -> list[Split]:
+    """Rows stay together if either of the one or two groupings ties them, even by way of other rows."""
+    groups = groupings[0]
+    if len(groupings) == 2:
+        ties = sparse.coo_array((np.ones(len(y)), (groups, len(y) + groupings[1])), shape=(2 * len(y),) * 2)
+        groups = pd.factorize(connected_components(ties, directed=False)[1][groups])[0]
+    if groups.max() == 0:
+        raise UserError("All rows are in one group, so no group can be held out. Group them otherwise, or not at all.")
+    return grouped_folds(y, groups, min(N_FOLDS, groups.max() + 1))
 
 
 def _by_time(column: pd.Series) -> list[Split]:
     times = standard_table(column.to_frame()).iloc[:, 0]
     if times.dtype.kind not in "fM":
-        raise ValueError(
+        raise UserError(
             f"--time {column.name} must hold dates or numbers, and has text such as {times.iloc[0]!r}. "
             "Write every date like 2024-01-31."
         )
     if not (splits := temporal_folds(times.to_numpy(), N_FOLDS)):
-        raise ValueError(f"--time {column.name} has one value, so there is no later period to test on.")
+        raise UserError(f"--time {column.name} has one value, so there is no later period to test on.")
     return splits
 
 
 def _check_rare_classes(y: np.ndarray, classes: Sequence[str]) -> None:
     rare = [f"{name!r} ({count})" for name, count in zip(classes, np.bincount(y), strict=True) if count < N_FOLDS]
     if len(classes) - len(rare) < 2:
-        raise ValueError(f"Two classes need {N_FOLDS} rows each, one for each fold. Too rare: {', '.join(rare[:10])}.")
+        raise UserError(f"Two classes need {N_FOLDS} rows each, one for each fold. Too rare: {', '.join(rare[:10])}.")
     if rare:
         logger.warning(
             "Classes with fewer rows than the %d folds are kept: %s. Some folds do not test them, and a class that is "

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gistbench.tables.columns import infer_column
+from gistbench.tables.cleaning import ColumnCleaner, NewValueWarning
+from gistbench.tables.columns import Column, infer_column
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -146,3 +147,32 @@ def test_free_text_keeps_its_gaps_and_common_values():
 def test_complex_numbers_are_refused():
     with pytest.raises(ValueError, match="Complex data"):
         encode([1j, 2])
+
+
+def test_levels_match_in_either_unicode_form():
+    composed, decomposed = "Z\u00fcrich", "Zu\u0308rich"
+    assert infer_column(pd.Series([composed, decomposed, "Lyon"])).levels == ["Lyon", composed]
+    assert_array_equal(encode([composed, "Lyon"], [decomposed, "\uff2cyon"]), [1, 0])
+    # A pickle may hold both forms as levels of their own.
+    assert_array_equal(Column("category", [decomposed, composed]).encode(pd.Series([composed, decomposed])), [1, 0])
+
+
+@pytest.mark.parametrize("later", [["a", "x", "y"], ["a", "b", *["x"] * 11]])
+def test_mostly_new_levels_are_reported(later):
+    with pytest.warns(UserWarning, match="mostly new levels.*such as 'x'"):
+        encode(["a", "b"], later)
+
+
+@pytest.mark.parametrize(
+    ("at_fit", "later", "kept"),
+    [
+        ([10, 20], [10, 20, 21, 15, NAN], [0, 1, 1.1, 0.5, NAN]),
+        (["no", "yes"], ["no", "yes", "maybe", None], [0, 1, NAN, NAN]),
+        ([1, NAN], [NAN, 1, 2], [0, 1, NAN]),
+    ],
+)
+def test_a_third_value_is_tabarenas_zero_with_a_warning_or_else_is_kept(at_fit, later, kept):
+    train, new = pd.DataFrame({"x": at_fit}), pd.DataFrame({"x": later})
+    assert_allclose(ColumnCleaner(keep_new_values=True).fit(train).transform(new)["x0"], kept)
+    with pytest.warns(NewValueWarning, match="Column 'x' had two values"):
+        assert_array_equal(ColumnCleaner().fit(train).transform(new)["x0"], np.equal(kept, 1))

@@ -1,0 +1,159 @@
+"""Rows that are not what their place says: data where the header should be, and headers, units or totals among data."""
+
+import logging
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gistbench._errors import UserError
+from gistbench.tables.notation import (
+    DASHES,
+    GAPS,
+    GAPS_AMONG_NUMBERS,
+    is_date,
+    is_number,
+    name_key,
+    parse_number,
+    possible_marks,
+)
+
+logger = logging.getLogger(__name__)
+
+# A column's kind is judged from so many rows, and from no fewer than the second.
+SAMPLE_ROWS, FEWEST_ROWS = 200, 3
+# Fewer numbers than these add up to the next one by chance.
+FEWEST_TERMS = 5
+MOST_SUMMARY_ROWS = 4
+SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|totale|average|mean|median):?", re.IGNORECASE)
+
+
+def refuse_missing_header(path: Path, cells: pd.DataFrame, line: int) -> None:
+    """Numbers may well be names, as in spectra, but then they are in order, or beside a name that is no value."""
+    sample = cells[:SAMPLE_ROWS]
+    numbers, n_values = [], 0
+    for name, column in sample.items():
+        if _is_measured(column):
+            if not (_is_measure(name) or _is_gap(name)):
+                return
+            numbers.append(parse_number(name, possible_marks([name])[0]) if is_number(name) else math.nan)
+        else:
+            # A column that holds only its own name is a box that was ticked.
+            others = {value for value in _values(column) if value != name}
+            n_values += bool(others) and column.eq(name).any() and not _is_header(sample[column == name]).all()
+    if len(numbers) == sample.shape[1]:
+        steps = np.diff(numbers)
+        in_order = (steps > 0).all() or (len(steps) > FEWEST_TERMS and (steps < 0).all())
+        is_data = not in_order and any(map(is_number, sample.columns))
+    else:
+        is_data = n_values >= (1 if numbers else max(2, sample.shape[1] / 2))
+    if is_data:
+        raise UserError(
+            f"{path}, line {line} looks like data: if the file has no header, add a first line of names. "
+            f"If these are the names, give --header-line {line}."
+        )
+
+
+def header_doubt(table: pd.DataFrame) -> str:
+    """A sentence to end a message about names."""
+    if 2 * sum(map(is_number, table.columns)) < table.shape[1]:
+        return ""
+    return " The names look like data: if the file has no header, add a first line of names."
+
+
+def repeated_headers(path: Path, cells: pd.DataFrame) -> pd.Series:
+    """Which rows are the header again, as in files that were joined end to end."""
+    names, first = sorted(map(name_key, cells.columns)), cells.iloc[:, 0]
+    suspects = cells[first.isin([cell for cell in first.unique() if name_key(str(cell)) in names])]
+    is_header = _is_header(suspects)
+    for line, row in zip(suspects.index[~is_header], suspects[~is_header].to_numpy(), strict=True):
+        if sorted(name_key(str(cell)) for cell in row) == names:
+            raise UserError(f"{path}, line {line}: a second header, in another order. Give both parts the same order.")
+    return is_header.reindex(cells.index, fill_value=False)
+
+
+def data_rows(path: Path, cells: pd.DataFrame) -> pd.DataFrame:
+    """Without repeated headers, units under the header and totals at the end, each of which is announced."""
+
+    def without(lines: pd.Index, what: str) -> pd.DataFrame:
+        if len(lines):
+            shown = ", ".join([str(cell) for cell in cells.loc[lines[0]] if cell != ""][:4])
+            more = f"; nor are {len(lines) - 1} more like it" if len(lines) > 1 else ""
+            logger.warning("%s: line %d %s (%s), so it is not read as data%s.", path, lines[0], what, shown, more)
+        return cells.drop(lines) if len(lines) else cells
+
+    cells = without(cells.index[repeated_headers(path, cells)], "repeats the header")
+    filled = cells.index[(cells.to_numpy() != "").any(axis=1)]
+    if len(filled) <= FEWEST_ROWS:
+        return cells
+    # The last rows may be totals, and the first comes again under each repeated header.
+    inner = cells.loc[filled[1 : max(FEWEST_ROWS + 1, len(filled) - MOST_SUMMARY_ROWS)][:SAMPLE_ROWS]]
+    first = cells.loc[filled[0]]
+    inner = inner[(inner != first).any(axis=1)]
+    measured = [name for name, column in inner.items() if _is_measured(column)]
+    if _holds_units(first, measured):
+        copies = (cells == first).all(axis=1)
+        if not _shares_a_word(first.drop(measured), cells[~copies]):
+            cells = without(cells.index[copies], "holds units")
+    for line in filled[:FEWEST_ROWS:-1][:MOST_SUMMARY_ROWS]:
+        if line not in cells.index or not _holds_totals(cells.loc[line], cells.loc[: line - 1], measured):
+            break
+        cells = without(pd.Index([line]), "holds totals")
+    return cells
+
+
+def _holds_units(row: pd.Series, measured: list[str]) -> bool:
+    units = _values(row[measured])
+    if any(_is_measure(unit) or unit.startswith(("<", ">", "~")) for unit in units):
+        return False
+    return bool(units) or (bool(measured) and row.isin([*DASHES, ""]).all())
+
+
+def _holds_totals(row: pd.Series, above: pd.DataFrame, measured: list[str]) -> bool:
+    totals = {name: str(row[name]) for name in measured if is_number(str(row[name]))}
+    words = row.drop(measured)
+    if not totals or _shares_a_word(words, above):
+        return False
+    if any(map(SUMMARY.fullmatch, _values(row)[:1])):
+        return True
+    return 2 * sum(_is_sum(total, above[name]) for name, total in totals.items()) > len(totals)
+
+
+def _is_sum(total: str, column: pd.Series) -> bool:
+    # Its first rows rule out nearly every column, without the cost of reading all of it.
+    for part in (column[:SAMPLE_ROWS], column):
+        if not (marks := possible_marks([total, *(values := _values(part))])):
+            return False
+        claimed, terms = parse_number(total, marks[0]), [parse_number(value, marks[0]) for value in values]
+        if any(abs(term) >= abs(claimed) for term in terms):
+            return False
+    return sum(map(bool, terms)) >= FEWEST_TERMS and math.isclose(claimed, sum(terms), rel_tol=1e-4)
+
+
+def _shares_a_word(words: pd.Series, others: pd.DataFrame) -> bool:
+    """As a row of data would, with its class if with nothing else."""
+    return any(others[name].eq(word).any() for name, word in words.items() if not _is_gap(str(word)))
+
+
+def _is_header(cells: pd.DataFrame) -> pd.Series:
+    names = list(map(name_key, cells.columns))
+    return pd.Series([[name_key(str(cell)) for cell in row] == names for row in cells.to_numpy()], cells.index, bool)
+
+
+def _is_measured(column: pd.Series) -> bool:
+    values = _values(column)
+    return bool(values) and all(map(_is_measure, values))
+
+
+def _is_measure(cell: str) -> bool:
+    return is_number(cell) or is_date(cell)
+
+
+def _is_gap(cell: str) -> bool:
+    return cell.lower() in GAPS or cell.lower() in GAPS_AMONG_NUMBERS
+
+
+def _values(cells: pd.Series) -> list[str]:
+    return [cell for cell in map(str, cells.tolist()) if not _is_gap(cell)]
