@@ -21,7 +21,7 @@ LOSSES = ["held_out_hard", "held_out_gist"]
 def last_losses(run: Path) -> pd.DataFrame:
     rows = []
     for checkpoint in sorted(run.glob("final/*.safetensors")):
-        card, scores = read_card(checkpoint), pd.read_csv(RunFolder(run).table_file("scores", checkpoint.stem))
+        card, scores = read_card(checkpoint), pd.read_csv(RunFolder(run).log_file("scores", checkpoint.stem))
         last = scores.set_index("step").loc[card.step, LOSSES]
         rows.append({"arm": card.arm, "beta": card.beta, "train_seed": card.train_seed, **last})
     return pd.DataFrame(rows)

@@ -14,18 +14,20 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
+from gistbench.models.architectures import find_architecture
 from gistbench.models.conversion.tabicl import SIZE_NAMES
 from gistbench.models.tabicl import TabICL, TabICLConfig
+from prior.arms import parse_arm
 from prior.config import PriorConfig
-from prior.sources import parse_source
-from training.engine import start_engine
-from training.feed import feed
-from training.learner import Learner
-from training.lock_step import arm_threads
+from training.data import feed
+from training.hardware import start_hardware
 from training.recipe import Recipe, Stage
+from training.run_folder import Run, RunFolder
+from training.train import Learner
 
 SIZES = TabICL.compact_sizes["cpu"]
 GROUPS, TABLES_PER_GROUP = 2, 4
@@ -51,9 +53,10 @@ def gpu_busy_share(step: Callable[[], object], n_steps: int) -> float:
 def ours(n_rows: int, n_steps: int, device: torch.device) -> float:
     stage = Stage(10**6, GROUPS, TABLES_PER_GROUP, n_rows, n_rows, 0.3, 0.9, 1e-3, warm_up=0, decay=0)
     recipe = replace(Recipe("tabicl", SIZES, (stage,)), few_shapes=True)
-    with start_engine(device, None, compiled=False) as engine, arm_threads(1, engine) as threads:
-        learner = Learner(recipe, 0, engine)
-        with contextlib.closing(feed(recipe, [parse_source("gist", PriorConfig())], 0, 0, engine.n_workers)) as steps:
+    run = Run(RunFolder(Path("never-written")), recipe, find_architecture("tabicl"), [parse_arm("gist", PriorConfig())])
+    with start_hardware(device, None, compiled=False) as hardware, hardware.arm_threads(1) as threads:
+        learner = Learner(run, run.arms[0], 0, hardware)
+        with contextlib.closing(feed(recipe, run.arms, 0, 0, hardware.n_workers)) as steps:
 
             def step() -> None:
                 threads.submit(learner.update, next(steps)[0]).result()

@@ -15,11 +15,11 @@ import torch
 
 from analysis.variance.gradients import GradientMeter
 from analysis.variance.tasks import Episode, draw_episode, population_for
-from gistbench.models.architectures import ARCHITECTURES, build_network
+from gistbench.models.architectures import ARCHITECTURES, build_network, find_architecture
 from gistbench.models.card import ModelCard
 from gistbench.models.network import Network
-from training.loss import table_losses
-from training.presets import preset_recipe
+from training.recipe import preset_recipe
+from training.train import table_losses
 
 # The middles of the quarters of the compact presets' log-uniform law of features.
 TYPICAL_FEATURES = [3, 9, 23, 62]
@@ -51,7 +51,7 @@ def main() -> None:
         + "|"
     )
     for arch, n_rows in product(args.arch, args.rows):
-        network = build_network(arch, preset_recipe(arch, args.preset).sizes)
+        network = build_network(arch, preset_recipe(find_architecture(arch), args.preset).sizes)
         population = population_for(ModelCard(arch, {}), "tractable", n_rows, None, 0)
         episodes = [draw_episode(replace(population, min_features=n, max_features=n), 0, 0) for n in args.features]
         meter = GradientMeter(network, torch.device("cpu"))

@@ -1,63 +1,133 @@
-"""The built-in supervision rules: from a draft, each decides the encoding of the drawn class and the targets."""
+"""Arms by name: a built-in supervision rule, or a user's own function that returns a `Task` or plain `(X, y)`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+import hashlib
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from prior.channel import EntropyBound, channel_posterior
-from prior.draft import Draft
-from prior.draws import Draws
+from gistbench._errors import UserError
+from gistbench._user_code import UserCode
+from prior.columns import prepared
+from prior.config import PriorConfig
+from prior.sampling import HANDED_OUT, generator_and_shape, sample_matched
+from prior.supervision import RULES
+from prior.task import Task, checked_task, task_of_pair
 
-if TYPE_CHECKING:
-    from prior.config import PriorConfig
+_OWN_ARM = re.compile(r"(?P<label>\w[\w.+-]*)=(?P<target>.+:\w+)")
+_SIZES = ("n_rows", "n_context", "n_features", "n_classes")
 
 
 @dataclass(frozen=True)
-class Supervision:
-    """The defaults are the original generator's: plain codes, one-hot targets, and a filter that reads the labels."""
+class Arm:
+    """Where a model's tasks come from. It can be sent to a worker process."""
 
-    kind: str = "one_hot"
-    targets: np.ndarray | None = None
-    encodings: np.ndarray | None = None
-    sigma: float | None = None
-    # The law of the labels given all that is retained. Acceptance reads a fresh draw from it, never the labels.
-    shadow_law: np.ndarray | None = None
+    name: str
+    config: PriorConfig
+    code: UserCode | None = None
+    # Keyword arguments of the user's function.
+    arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
-    def __post_init__(self) -> None:
-        if self.targets is not None and self.shadow_law is None:
-            raise ValueError("Soft targets need a shadow_law, or acceptance would read the query labels and bias them.")
+    @property
+    def beta(self) -> float | None:
+        """None for `hard`, which has no channel."""
+        return None if self.name == "hard" else self.config.beta
 
+    @property
+    def code_digest(self) -> str | None:
+        return self.code.digest if self.code else None
 
-def hard(draft: Draft, config: "PriorConfig", draws: Draws) -> Supervision:
-    return Supervision()
-
-
-def gist(draft: Draft, config: "PriorConfig", draws: Draws) -> Supervision:
-    """The branches of B.4 and C.2."""
-    p, codes = draft.probabilities, draft.codes
-    if p is None:
-        return Supervision()
-    terminal = Supervision("terminal", targets=p, shadow_law=p)
-    if codes is None:
-        return terminal
-    bound = EntropyBound(p, codes)
-    if not np.isfinite(codes).all() or bound.is_infeasible(config.beta, config.policy):
-        return Supervision()
-    if not draft.class_reaches_features:
-        return terminal
-    sigma = bound.largest_scale(config.beta, config.policy, config.max_std)
-    if sigma is None:
-        return Supervision()
-    encodings = codes[draft.labels] + sigma * draws.rng.standard_normal((len(p), codes.shape[1]))  # Eq. 4
-    posterior = channel_posterior(p, codes, encodings, sigma)
-    return Supervision("channel", posterior, encodings, sigma, shadow_law=posterior)
+    def has_code(self, digest: str | None) -> bool:
+        """Whether this is the code that a card records. The first release's digests left out imported modules."""
+        if self.code is None:
+            return digest is None
+        return digest in (self.code.digest, hashlib.sha256(self.code.source + self.code.name.encode()).hexdigest()[:16])
 
 
-def channel(draft: Draft, config: "PriorConfig", draws: Draws) -> Supervision:
-    """The very tables of `gist`, with sampled labels for targets."""
-    return replace(gist(draft, config, draws), kind="one_hot", targets=None)
+def _call_of(arm: Arm, code: UserCode, seed: int, sizes: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A function takes `(config, seed, ...)` as `sample_task` does, or starts at `seed`. It gets the sizes it names."""
+    parameters = inspect.signature(code.load()).parameters
+    by_name = next(iter(parameters), None) in ("seed", *_SIZES)
+    keywords = {name: size for name, size in sizes.items() if _takes(code, name)} | dict(arm.arguments)
+    return ((), {"seed": seed, **keywords}) if by_name else ((arm.config, seed), keywords)
 
 
-ARMS: dict[str, Callable[[Draft, "PriorConfig", Draws], Supervision]] = {"hard": hard, "gist": gist, "channel": channel}
+def _takes(code: UserCode, name: str) -> bool:
+    parameters = inspect.signature(code.load()).parameters
+    return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
+def parse_arm(text: str, config: PriorConfig, arguments: Mapping[str, Any] | None = None) -> Arm:
+    """An arm as the command line names it. A user's function gets `config` as it is, and the arguments it takes."""
+    if text in RULES:
+        return Arm(text, replace(config, arm=text))
+    if (own := _OWN_ARM.fullmatch(text)) is None:
+        raise UserError(f"Unknown arm {text!r}. Choose from {', '.join(RULES)}, or give label=file.py:function.")
+    if own["label"] in RULES:
+        raise UserError(f"{own['label']!r} is a built-in arm. Give yours another label.")
+    if reserved := {"config", "seed", *_SIZES} & set(arguments or {}):
+        raise UserError(f"arm.{reserved.pop()} cannot be set: every arm is given its own by the recipe.")
+    code = UserCode.read(own["target"])
+    arm = Arm(own["label"], config, code, {k: value for k, value in (arguments or {}).items() if _takes(code, k)})
+    leading, keywords = _call_of(arm, code, 0, dict.fromkeys(_SIZES))
+    try:
+        inspect.signature(code.load()).bind(*leading, **keywords)
+    except TypeError as error:
+        raise UserError(
+            f"{own['target']} must take (config, seed, n_rows, n_context, n_features, n_classes): {error}.\n"
+            "It may leave out config and any size. Give other arguments with --set arm.NAME=VALUE."
+        ) from error
+    return arm
+
+
+def _own_task(arm: Arm, code: UserCode, seed: int, asked: dict[str, Any]) -> tuple[Task, bool]:
+    """The checked task, and whether it came as plain `(X, y)`. A size left open is drawn, unless it has a default."""
+    function, shape = code.load(), generator_and_shape(arm.config, seed, **asked)[1]
+    optional = {name for name, each in inspect.signature(function).parameters.items() if each.default is not each.empty}
+    sizes = {name: size for name, size in asdict(shape).items() if asked[name] is not None or name not in optional}
+    leading, keywords = _call_of(arm, code, seed, sizes)
+    ours: list[np.ndarray] = []
+    noting = HANDED_OUT.set(ours)
+    try:
+        made = function(*leading, **keywords)
+    except Exception as error:
+        raise UserError(f"Arm {arm.name!r} raised {type(error).__name__} for seed {seed}: {error}") from error
+    finally:
+        HANDED_OUT.reset(noting)
+    is_pair = isinstance(made, tuple | list) and len(made) == 2
+    try:
+        if not (is_pair or isinstance(made, Task)):
+            raise UserError(f"it must be a gistbench.Task or a pair (X, y), not a {type(made).__name__}.")
+        task = checked_task(task_of_pair(made[0], made[1], shape.n_context) if is_pair else made, **asked)
+    except (ValueError, TypeError, RuntimeError) as error:  # The last two are numpy's and torch's, for odd arrays.
+        raise UserError(f"Arm {arm.name!r} returned a bad task for seed {seed}: {error}") from error
+    return replace(task, X=prepared(task.X, ours)), is_pair
+
+
+def is_reusable(arm: Arm, n_rows: int, n_features: int) -> bool:
+    """Whether its tasks stay exact when shuffled and split anew. It tries a user's function, and so checks it too.
+
+    Sampled labels do stay exact; a function that makes its own targets must say so.
+    """
+    if arm.code is None:
+        return True
+    _, is_plain = _own_task(arm, arm.code, 0, dict(zip(_SIZES, (n_rows, n_rows // 2, n_features, 2), strict=True)))
+    return bool(getattr(arm.code.load(), "reusable", is_plain))
+
+
+def sample_arms(
+    arms: Sequence[Arm],
+    seed: int,
+    n_rows: int,
+    n_context: int | None = None,
+    n_features: int | None = None,
+    n_classes: int | None = None,
+) -> list[Task]:
+    """One task from each arm. The built-in arms share their work, and a user's task is checked and scaled."""
+    configs = [arm.config for arm in arms if arm.code is None]
+    built_in = iter(sample_matched(configs, seed, n_rows, n_context, n_features, n_classes) if configs else [])
+    asked = dict(zip(_SIZES, (n_rows, n_context, n_features, n_classes), strict=True))
+    return [next(built_in) if arm.code is None else _own_task(arm, arm.code, seed, asked)[0] for arm in arms]

@@ -7,6 +7,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gistbench._errors import UserError
 from prior.elementwise import softmax
 
 BISECTION_STEPS = 24
@@ -22,26 +23,26 @@ POLICIES: dict[str, Callable[[float], float]] = {
 
 def check_budget(beta: float, policy: str, max_std: float | None) -> None:
     if not isinstance(beta, Real) or not 0 < beta <= 1:
-        raise ValueError(f"beta must lie in (0, 1]; got {beta!r}.")
+        raise UserError(f"beta must lie in (0, 1]; got {beta!r}.")
     if not isinstance(policy, str) or policy not in POLICIES:
-        raise ValueError(f"policy must be one of {', '.join(POLICIES)}; got {policy!r}.")
+        raise UserError(f"policy must be one of {', '.join(POLICIES)}; got {policy!r}.")
     if max_std is not None and not (isinstance(max_std, Real) and max_std > 0):
-        raise ValueError(f"max_std must be positive, or None for no cap; got {max_std!r}.")
+        raise UserError(f"max_std must be positive, or None for no cap; got {max_std!r}.")
     if beta == 1 and max_std in (None, math.inf):
-        raise ValueError("beta = 1 allows any amount of noise, so it needs a finite max_std.")
+        raise UserError("beta = 1 allows any amount of noise, so it needs a finite max_std.")
 
 
 def _as_vectors(values: ArrayLike, name: str, count: int, each: str) -> np.ndarray:
     vectors = np.asarray(values, dtype=np.float64)
     if vectors.ndim not in (1, 2) or len(vectors) != count or not np.isfinite(vectors).all():
-        raise ValueError(f"{name} must hold a finite number or vector for each of {count} {each}; got {vectors.shape}.")
+        raise UserError(f"{name} must hold a finite number or vector for each of {count} {each}; got {vectors.shape}.")
     return vectors.reshape(count, -1)
 
 
 def _as_probabilities(p: ArrayLike) -> np.ndarray:
     rows = np.asarray(p, dtype=np.float64)
     if rows.ndim != 2 or rows.size == 0 or not ((rows >= 0).all() and np.allclose(rows.sum(axis=1), 1, atol=1e-4)):
-        raise ValueError("p must be shaped (rows, classes), with rows of probabilities that sum to one.")
+        raise UserError("p must be shaped (rows, classes), with rows of probabilities that sum to one.")
     return rows / rows.sum(axis=1, keepdims=True)
 
 
@@ -119,8 +120,8 @@ def channel_posterior(p: ArrayLike, codes: ArrayLike, encodings: ArrayLike, sigm
     codebook = _as_vectors(codes, "codes", rows.shape[1], "classes")
     observed = _as_vectors(encodings, "encodings", len(rows), "rows")
     if observed.shape[1] != codebook.shape[1]:
-        raise ValueError(f"encodings are {observed.shape[1]} wide, but codes are {codebook.shape[1]} wide.")
+        raise UserError(f"encodings are {observed.shape[1]} wide, but codes are {codebook.shape[1]} wide.")
     if not (isinstance(sigma, Real) and 0 < sigma < math.inf):
-        raise ValueError(f"sigma must be a positive, finite number; got {sigma!r}.")
+        raise UserError(f"sigma must be a positive, finite number; got {sigma!r}.")
     with np.errstate(divide="ignore"):
         return softmax(np.log(rows.T) - _squared_distances(codebook, observed) / (2 * float(sigma) ** 2)).T

@@ -1,5 +1,7 @@
 """Scaling of values (dimensions, rows), inside a generator and on the way out of it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from prior.kernels import kernel
@@ -75,3 +77,21 @@ def finish_table(columns: np.ndarray, order: np.ndarray) -> np.ndarray | None:
     scored = _clamp_and_score(columns[order])
     varying = scored[scored.min(axis=1) < scored.max(axis=1)]
     return np.ascontiguousarray(varying.T) if len(varying) else None
+
+
+def prepared(table: np.ndarray, finished: Sequence[np.ndarray]) -> np.ndarray:
+    """A table (rows, features) in any units, scaled as by `finish_table`. Gaps stay, and constants become zeros.
+
+    Clamping twice is not clamping once, so a column whose values all come from the `finished` tables is left alone.
+    """
+    gaps = np.isnan(table)
+    is_finished = (gaps | np.isin(table, np.concatenate([[], *(each.ravel() for each in finished)]))).all(axis=0)
+    scaled = np.where(gaps | is_finished, table, 0).astype(np.float32)
+    for j in np.flatnonzero(~is_finished):
+        values = table[~gaps[:, j], j]
+        values = values - np.median(values)
+        if values.any():
+            # To a typical distance of one from zero, so that neither float32 nor the floor of `moments` sees the units.
+            values = (values / np.median(abs(values[values != 0]))).clip(-1e30, 1e30)
+            scaled[~gaps[:, j], j] = _clamp_and_score(values.astype(np.float32)[None])[0]
+    return scaled

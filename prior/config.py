@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 
-from prior.arms import ARMS
+from gistbench._errors import UserError
 from prior.channel import check_budget
 from prior.generators import GENERATORS
+from prior.supervision import RULES
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,14 @@ class PriorConfig:
     generators: Mapping[str, float] = field(default_factory=lambda: {"graph": 1.0}, hash=False)
 
     def __post_init__(self) -> None:
-        if self.arm not in ARMS:
-            raise ValueError(f"arm must be one of {', '.join(ARMS)}; got {self.arm!r}.")
+        if self.arm not in RULES:
+            raise UserError(f"arm must be one of {', '.join(RULES)}; got {self.arm!r}.")
         check_budget(self.beta, self.policy, self.max_std)
         if not isinstance(self.generators, Mapping) or not set(self.generators) <= set(GENERATORS):
-            raise ValueError(
+            raise UserError(
                 f"generators must give weights to some of {', '.join(GENERATORS)}; got {self.generators!r}."
             )
         weights = self.generators.values()
         if not all(isinstance(weight, Real) and 0 <= weight < math.inf for weight in weights) or not any(weights):
-            raise ValueError(f"generators needs weights of at least 0, not all 0; got {self.generators!r}.")
+            raise UserError(f"generators needs weights of at least 0, not all 0; got {self.generators!r}.")
         object.__setattr__(self, "generators", dict(self.generators))

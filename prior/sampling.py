@@ -1,6 +1,7 @@
 """From a seed to an accepted task, for one arm or for several at once."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
 from numbers import Integral
@@ -8,13 +9,14 @@ from numbers import Integral
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from gistbench._errors import UserError
 from prior.acceptance import is_predictable, order_with_shared_classes
-from prior.arms import ARMS, Supervision
 from prior.columns import finish_table
 from prior.config import PriorConfig
 from prior.draft import Draft, Shape
 from prior.draws import Draws, Streams
 from prior.generators import GENERATORS, Generator
+from prior.supervision import RULES, Supervision
 from prior.task import Task
 
 MAX_ATTEMPTS = 1000
@@ -22,10 +24,13 @@ MIN_ROWS, MAX_ROWS = 8, 1_000_000
 MAX_FEATURES = 2000
 MAX_CLASSES = 256
 
+# While a user's arm runs, the tables that `sample_task` has given it.
+HANDED_OUT: ContextVar[list[np.ndarray] | None] = ContextVar("HANDED_OUT", default=None)
+
 
 def _checked(name: str, value: object, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}; got {value!r}.")
+        raise UserError(f"{name} must be a whole number from {low:,} to {high:,}; got {value!r}.")
     return int(value)
 
 
@@ -99,6 +104,15 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def generator_and_shape(
+    config: PriorConfig, seed: int, n_rows: int, n_context: int | None, n_features: int | None, n_classes: int | None
+) -> tuple[Generator, Shape]:
+    draws = Streams(seed, attempt=0).open("shape")
+    chosen = draws.weighted(np.array([config.generators.get(name, 0) for name in GENERATORS]), 1)[0]
+    generator = list(GENERATORS.values())[chosen]
+    return generator, _draw_shape(draws, generator, n_rows, n_context, n_features, n_classes)
+
+
 def sample_matched(
     configs: Sequence[PriorConfig],
     seed: int,
@@ -109,13 +123,9 @@ def sample_matched(
 ) -> list[Task]:
     """What `sample_task` gives for each config, for little more than the cost of one."""
     seed = _checked("seed", seed, 0, 2**128)
-    mixture = configs[0].generators
-    if any(config.generators != mixture for config in configs):
+    if any(config.generators != configs[0].generators for config in configs):
         raise ValueError("Matched arms must mix the same generators.")
-    draws = Streams(seed, attempt=0).open("shape")
-    chosen = draws.weighted(np.array([mixture.get(name, 0) for name in GENERATORS]), 1)[0]
-    generator = list(GENERATORS.values())[chosen]
-    shape = _draw_shape(draws, generator, n_rows, n_context, n_features, n_classes)
+    generator, shape = generator_and_shape(configs[0], seed, n_rows, n_context, n_features, n_classes)
 
     tasks: dict[int, Task] = {}
     # Overflow is part of the law: such tables are rejected. One BLAS thread keeps rounding the same in any worker.
@@ -125,12 +135,12 @@ def sample_matched(
             attempt = Attempt(streams, shape, generator.draft(streams, shape))
             for i, config in enumerate(configs):
                 if i not in tasks:
-                    task = attempt.finish(ARMS[config.arm](attempt.draft, config, streams.open("supervision")))
+                    task = attempt.finish(RULES[config.arm](attempt.draft, config, streams.open("supervision")))
                     if task is not None:
                         tasks[i] = replace(task, attempts=number)
             if len(tasks) == len(configs):
                 return [tasks[i] for i in range(len(configs))]
-    raise ValueError(
+    raise UserError(
         f"None of {MAX_ATTEMPTS:,} tables of {shape.n_rows} rows ({shape.n_context} of context) and {shape.n_classes} "
         "classes was accepted. Ask for more rows on each side of the split, or for fewer classes."
     )
@@ -149,4 +159,7 @@ def sample_task(
     Sizes that are left out are drawn: 30 to 90% context, 1 to 100 features and 2 to 10 classes. Constant columns
     are dropped, so `X` can have fewer than `n_features`.
     """
-    return sample_matched([config], seed, n_rows, n_context, n_features, n_classes)[0]
+    (task,) = sample_matched([config], seed, n_rows, n_context, n_features, n_classes)
+    if (tables := HANDED_OUT.get()) is not None:
+        tables.append(task.X.copy())
+    return task

@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from gistbench._errors import UserError
 
 KINDS = ("terminal", "channel", "one_hot")
 
@@ -15,7 +18,7 @@ class Task:
     `X` is (rows, features), `y` holds each row's drawn class, and `targets` is (rows, classes), with a column for
     every class, even one that no row drew. `kind` says what the targets are: "terminal" probabilities, the "channel"
     posterior, or "one_hot" labels. `sigma` is the channel's noise scale, if the table went through it. `attempts`
-    counts the tables that were drawn to get this one, where that is known.
+    counts the tables that were drawn to get this one, where that is known. NaN in `X` is a gap.
     """
 
     X: np.ndarray
@@ -29,27 +32,31 @@ class Task:
 
 def _require(condition: object, requirement: str) -> None:
     if not condition:
-        raise ValueError(requirement)
+        raise UserError(requirement)
+
+
+def task_of_pair(X: ArrayLike, labels: ArrayLike, n_context: int) -> Task:
+    """Labels of any kind become classes in their sorted order, and their own one-hot targets."""
+    labels = np.asarray(labels)
+    _require(labels.ndim == 1, f"y must hold one label for each row; its shape is {labels.shape}.")
+    _require((labels == labels).all(), "y must have no gaps.")
+    classes, y = np.unique(labels, return_inverse=True)
+    return Task(np.asarray(X), y, n_context, y[:, None] == np.arange(max(len(classes), 2)))
 
 
 def checked_task(
-    task: object, n_rows: int | None, n_context: int | None, n_features: int | None, n_classes: int | None
+    task: Task, n_rows: int | None, n_context: int | None, n_features: int | None, n_classes: int | None
 ) -> Task:
-    """A task from outside the prior, with our dtypes. It must be whole, and of the sizes that were asked for."""
-    if not isinstance(task, Task):
-        raise ValueError(f"it must be a gistbench.Task, not a {type(task).__name__}.")
-    with np.errstate(over="ignore"):
-        X, y, targets = np.asarray(task.X, np.float32), np.asarray(task.y), np.asarray(task.targets, np.float32)
+    """A task from outside the prior, with its X still to be scaled. It must be whole, and of the sizes asked for."""
+    X, y, targets = np.asarray(task.X, np.float64), np.asarray(task.y), np.asarray(task.targets, np.float32)
     _require(X.ndim == 2 and len(X) == n_rows, f"X must be ({n_rows} rows, features), not {X.shape}.")
     _require(1 <= X.shape[1] <= (n_features or np.inf), f"X has {X.shape[1]} features; {n_features} were asked for.")
-    _require(np.isfinite(X).all(), "X must be finite.")
+    _require(np.isfinite(X).any() and not np.isinf(X).any(), "X must hold finite numbers, with NaN for gaps.")
     _require(
         targets.ndim == 2 and len(targets) == n_rows, f"targets must be ({n_rows} rows, classes), not {targets.shape}."
     )
     width = targets.shape[1]
-    _require(
-        2 <= width <= (n_classes or np.inf), f"targets has {width} classes; 2 to {n_classes or 'any'} are allowed."
-    )
+    _require(2 <= width <= (n_classes or np.inf), f"it has {width} classes; 2 to {n_classes or 'any'} are allowed.")
     is_law = (targets >= 0).all() and np.allclose(targets.sum(axis=1), 1, atol=1e-3)
     _require(is_law, "each row of targets must be probabilities that sum to one.")
     is_classes = y.shape == (n_rows,) and y.dtype.kind in "biuf" and np.isin(y, np.arange(width)).all()

@@ -1,45 +1,44 @@
-"""A training run on disk.
+"""A training run: what it trains, and its folder.
 
 run.json                            format version and recipe
-roster.json                         the arms, betas and seeds of the last command
-checkpoints/STEP/LABEL.safetensors  float32, at the milestones of D.4
+roster.json                         what the last command named: arms, betas, seeds and the user's files
+checkpoints/STEP/LABEL.safetensors  float32, at the milestones
 final/LABEL.safetensors             float16, at the end of the schedule
 saves/STEP/LABEL.safetensors        float32, with LABEL.optimiser beside it: the point to resume from
 losses/LABEL.csv                    the training loss at each step
-scores/LABEL.csv                    held-out and real-data scores, now and then
+scores/LABEL.csv                    what the probes returned
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
+from torch import Tensor
 
-from gistbench._files import write_atomically
+from gistbench import __version__
+from gistbench._errors import UserError
+from gistbench._files import check_format, write_atomically
+from gistbench._user_code import UserCode
+from gistbench.models.architectures import Architecture
 from gistbench.models.card import ModelCard, read_card
-from gistbench.models.checkpoint import save_checkpoint
-from training.learner import Learner
+from gistbench.models.checkpoint import read_weights, save_checkpoint, tensors_checksum
+from gistbench.models.network import Network
+from prior.arms import Arm
+from prior.config import PriorConfig
 from training.recipe import Recipe, recipe_from_settings
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
 ROSTER = "roster.json"
 _LOCK = ".lock"
-
-
-def _differences(stored: Any, given: Any, path: str = "") -> Iterator[str]:
-    if isinstance(stored, list) and isinstance(given, list):
-        stored, given = dict(enumerate(stored, start=1)), dict(enumerate(given, start=1))
-    if isinstance(stored, Mapping) and isinstance(given, Mapping):
-        for key in {**stored, **given}:
-            yield from _differences(stored.get(key), given.get(key), f"{path}.{key}".lstrip("."))
-    elif stored != given:
-        yield f"{path} is {stored!r} there and {given!r} here"
 
 
 class RunFolder:
@@ -53,23 +52,32 @@ class RunFolder:
         manifest = self.path / MANIFEST
         try:
             stored = json.loads(manifest.read_bytes())
-            if (version := stored["format_version"]) <= FORMAT_VERSION:
-                return recipe_from_settings(stored["recipe"])
+            if stored["format_version"] <= FORMAT_VERSION:
+                recipe = recipe_from_settings(stored["recipe"])
         except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{manifest} is damaged, or is not a gistbench training run's.") from error
-        raise ValueError(f"{manifest} has format {version}, newer than this gistbench reads. Upgrade it.")
+            raise UserError(f"{manifest} is damaged, or is not a gistbench training run's.") from error
+        check_format(stored["format_version"], FORMAT_VERSION, manifest)
+        return recipe
 
-    def read_roster(self) -> dict[str, list]:
-        return json.loads((self.path / ROSTER).read_bytes()) if (self.path / ROSTER).exists() else {}
+    def read_roster(self) -> dict[str, Any]:
+        if not (file := self.path / ROSTER).exists():
+            return {}
+        try:
+            roster = json.loads(file.read_bytes())
+            if all(isinstance(roster[name], list) and roster[name] for name in ("arms", "betas", "seeds")):
+                return roster
+        except (KeyError, TypeError, ValueError):
+            pass
+        raise UserError(f"{file} is empty or damaged. Delete it, and give the run's --arm, --beta and --seed again.")
 
-    def keep_roster(self, roster: Mapping[str, list]) -> None:
+    def keep_roster(self, roster: Mapping[str, Any]) -> None:
         write_atomically(self.path / ROSTER, json.dumps(roster).encode() + b"\n")
 
     @contextmanager
     def claim(self, recipe: Recipe) -> Iterator[None]:
         """Lock the folder for one trainer. It must be new, or hold a run of this very recipe."""
         if self.path.is_file():
-            raise ValueError(f"{self.path} is a file. Give --out a folder.")
+            raise UserError(f"{self.path} is a file. Give --out a folder.")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.path / _LOCK).acquire(timeout=0)
@@ -79,16 +87,25 @@ class RunFolder:
             if not self.has_run():
                 manifest = {"format_version": FORMAT_VERSION, "recipe": recipe.to_settings()}
                 write_atomically(self.path / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
-            if difference := next(_differences(self.read_recipe().to_settings(), recipe.to_settings()), None):
-                raise ValueError(
+            if difference := next(self.read_recipe().differences(recipe), None):
+                raise UserError(
                     f"{self.path} was started under another recipe: {difference}.\n"
-                    "Leave out --arch, --preset, --config and --set to resume it, or choose another --out."
+                    "Leave out --arch, --preset, --config, --loss and --set to resume it, or choose another --out."
                 )
+            for kind in ("losses", "scores"):
+                for file in self.path.glob(f"{kind}/*.csv"):
+                    self.logged_steps(kind, file.stem)
             yield
 
     def _files(self, kind: str, label: str) -> dict[int, Path]:
         found = (folder / f"{label}.safetensors" for folder in (self.path / kind).glob("[0-9]*"))
         return dict(sorted((int(file.parent.name), file) for file in found if file.is_file()))
+
+    def milestones(self, label: str) -> dict[int, Path]:
+        return self._files("checkpoints", label)
+
+    def milestone(self, label: str, step: int) -> Path:
+        return self.path / "checkpoints" / f"{step:07d}" / f"{label}.safetensors"
 
     def final(self, label: str) -> Path:
         return self.path / "final" / f"{label}.safetensors"
@@ -96,24 +113,14 @@ class RunFolder:
     def save_file(self, label: str, step: int) -> Path:
         return self.path / "saves" / f"{step:07d}" / f"{label}.safetensors"
 
-    def table_file(self, kind: str, label: str) -> Path:
+    def log_file(self, kind: str, label: str) -> Path:
         return self.path / kind / f"{label}.csv"
 
-    def milestones(self, label: str) -> dict[int, Path]:
-        return self._files("checkpoints", label)
-
-    def keep_milestone(self, label: str, learner: Learner, card: ModelCard) -> None:
-        file = self.path / "checkpoints" / f"{learner.step:07d}" / f"{label}.safetensors"
-        save_checkpoint(file, learner.network, card)
-
-    def keep_final(self, label: str, learner: Learner, card: ModelCard) -> None:
-        save_checkpoint(self.final(label), learner.network, card, torch.float16)
-
-    def save(self, label: str, learner: Learner, card: ModelCard) -> None:
+    def save(self, label: str, network: Network, state: dict[str, Tensor], card: ModelCard) -> None:
         # The weights go last: a save counts once they are there.
-        file = self.save_file(label, learner.step)
-        write_atomically(file.with_suffix(".optimiser"), save(learner.optimiser_state()))
-        save_checkpoint(file, learner.network, card)
+        file = self.save_file(label, card.step or 0)
+        write_atomically(file.with_suffix(".optimiser"), save(state, {"checksum": tensors_checksum(state)}))
+        save_checkpoint(file, network, card)
 
     def drop_saves(self, label: str, before: int) -> None:
         for step, file in self._files("saves", label).items():
@@ -123,29 +130,116 @@ class RunFolder:
                 if not any(file.parent.iterdir()):
                     file.parent.rmdir()
 
-    def resume(self, label: str, learner: Learner) -> ModelCard | None:
-        """Load the label's newest save into the learner, and return its card; None if there is none."""
+    def saved_cards(self) -> Iterator[ModelCard]:
+        for file in self.path.glob("saves/*/*.safetensors"):
+            with _naming_damage(file):
+                yield read_card(file)
+
+    def newest_save(self, label: str) -> tuple[ModelCard, dict[str, Tensor], dict[str, Tensor]] | None:
+        """Its card, weights and optimiser state."""
         if not (saves := self._files("saves", label)):
             return None
-        step, file = saves.popitem()
+        _, file = saves.popitem()
+        with _naming_damage(file):
+            weights, card = read_weights(file)
+            state = load_file(file.with_suffix(".optimiser"))
+            with safe_open(file.with_suffix(".optimiser"), framework="pt") as opened:
+                # The first release stored no checksum.
+                if opened.metadata() not in (None, {"checksum": tensors_checksum(state)}):
+                    raise UserError("The optimiser's state is not the one that was saved.")
+        return card, weights, state
+
+    def _read_log(self, kind: str, label: str) -> tuple[list[str], dict[int, str]]:
+        """Its columns, and its lines by their step."""
+        if not (file := self.log_file(kind, label)).exists():
+            return [], {}
         try:
-            card = read_card(file)
-            learner.restore(load_file(file), load_file(file.with_suffix(".optimiser")), step)
-        except (SafetensorError, RuntimeError, OSError, ValueError) as error:
-            raise ValueError(f"The save {file} is damaged. Restore it, or delete it to train {label} anew.") from error
-        return card
+            header, *lines = file.read_text().splitlines()
+            if header.startswith("step,"):
+                return header.split(","), {int(line.partition(",")[0]): line for line in lines if line}
+        except ValueError:
+            pass
+        raise UserError(f"{file} is empty or damaged. Restore it, or delete it to go on without its figures.")
 
-    def _extend_table(self, kind: str, label: str, columns: Sequence[str], rows: Sequence[Sequence[float]]) -> None:
+    def logged_steps(self, kind: str, label: str) -> Collection[int]:
+        return self._read_log(kind, label)[1].keys()
+
+    def extend_log(self, kind: str, label: str, rows: Sequence[Mapping[str, float]]) -> None:
         """Add rows that start with their step. Those that a killed trainer logged but did not save are replaced."""
-        file = self.table_file(kind, label)
-        stored = file.read_text().splitlines()[1:] if file.exists() else []
-        kept = [line for line in stored if int(line.partition(",")[0]) < rows[0][0]]
-        lines = [",".join(columns), *kept, *(",".join(str(round(value, 6)) for value in row) for row in rows)]
-        write_atomically(file, "\n".join(lines).encode() + b"\n")
+        if not rows:
+            return
+        columns, stored = self._read_log(kind, label)
+        columns = list(dict.fromkeys([*columns, *rows[0]]))
+        lines = [",".join(columns), *(line for step, line in stored.items() if step < rows[0]["step"])]
+        lines += [",".join(str(round(row[name], 6)) if name in row else "" for name in columns) for row in rows]
+        write_atomically(self.log_file(kind, label), "\n".join(lines).encode() + b"\n")
 
-    def record_losses(self, label: str, losses: Sequence[tuple[int, float]]) -> None:
-        if losses:
-            self._extend_table("losses", label, ("step", "loss"), losses)
 
-    def record_scores(self, label: str, scores: Mapping[str, float]) -> None:
-        self._extend_table("scores", label, list(scores), [list(scores.values())])
+@contextmanager
+def _naming_damage(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, OSError, UserError) as error:
+        raise UserError(
+            f"The save {file} is damaged. Restore it, or delete it to train {file.stem} anew.\n{error}"
+        ) from error
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"gistbench": __version__, **{name: version(name) for name in ("torch", "numpy", "numba")}}
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that `train` needs. `plan.plan_run` makes one from what a user asks for."""
+
+    folder: RunFolder
+    recipe: Recipe
+    architecture: Architecture
+    arms: Sequence[Arm]
+    seeds: Sequence[int] = (0,)
+    loss: UserCode | None = None
+    # By label, the checkpoints that the models start from.
+    parents: Mapping[str, Path] = field(default_factory=dict)
+    # The steps whose checkpoints are kept, and those after which the probes run.
+    milestones: Collection[int] = ()
+    probe_steps: Collection[int] = ()
+    roster: Mapping[str, Any] = field(default_factory=dict)
+    command: str = ""
+
+    def label(self, arm: Arm, seed: int) -> str:
+        """A file name and a default label. Who a model is stands in its card: nothing parses this."""
+        beta = "" if arm.beta in (None, PriorConfig.beta) else f"-beta{arm.beta}"
+        return f"{arm.name}-{self.recipe.arch}{beta}" + (f"-seed{seed}" if seed else "")
+
+    @property
+    def n_side_by_side(self) -> int:
+        """A user's network or loss may draw on torch's one generator, so those arms take turns."""
+        return 1 if self.architecture.origin or self.loss else len(self.arms)
+
+    def card(self, arm: Arm, seed: int, step: int, account: Mapping[str, Any]) -> ModelCard:
+        recipe = self.recipe
+        training = {
+            **account,
+            "arm_code": arm.code_digest,
+            "recipe": recipe.to_settings(),
+            "tables_seen": recipe.tables_seen(step) + sum(run["tables_seen"] for run in account["lineage"]),
+            **{name: round(account[name], 2) for name in ("seconds", "own_seconds")},
+            "versions": _versions(),
+        }
+        stage = recipe.locate(max(step - 1, 0))[0] + 1
+        who = {"arm": arm.name, "beta": arm.beta, "train_seed": seed}
+        return self.architecture.card(
+            recipe.sizes, **who, stage=stage, recipe=recipe.digest, step=step, training=training
+        )
+
+
+def inherited_account(parent: ModelCard) -> dict[str, Any]:
+    """The times so far, and in `lineage` each earlier run's own figures, oldest first."""
+    training = dict(parent.training)
+    earlier, seconds = training.pop("lineage", []), training.get("seconds", 0.0)
+    times = {"seconds": seconds, "own_seconds": training.pop("own_seconds", seconds)}
+    for name in ("tables_seen", "seconds"):
+        training[name] = training.get(name, 0) - sum(run[name] for run in earlier)
+    return times | {"lineage": [*earlier, {"arm": parent.arm, "beta": parent.beta, "step": parent.step, **training}]}

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from analysis.variance.measurement import BatchPair
 from analysis.variance.tasks import Episode
 from gistbench.models.network import Network
-from training.loss import table_losses
+from training.train import table_losses
 
 KEPT_BYTES = 2 * 2**30
 # The ways in which a network calls one of its blocks.

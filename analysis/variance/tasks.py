@@ -11,7 +11,7 @@ from gistbench.models.card import ModelCard
 from prior.config import PriorConfig
 from prior.sampling import sample_task
 from prior.task import KINDS
-from training.batches import MAX_CLASSES, Batch, draw_n_classes, draw_n_features, stack
+from training.data import MAX_CLASSES, Batch, draw_n_classes, draw_n_features, stack
 from training.recipe import Recipe
 
 # Pool -> the kinds of task in it. A task's kind is settled before any label is drawn.

@@ -4,6 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
+from gistbench._errors import UserError
 from gistbench.cli.arguments import count, seed
 
 logger = logging.getLogger(__name__)
@@ -40,29 +41,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tqdm import tqdm
-
+    from gistbench._progress import show_progress
+    from prior.arms import parse_arm, sample_arms
     from prior.audit.figures import check_picture_path, draw_audit, draw_gallery
     from prior.audit.gallery import choose_examples
     from prior.audit.survey import survey
     from prior.audit.text import format_survey
     from prior.config import PriorConfig
-    from prior.sources import parse_source, sample_sources
+    from prior.task import Task
 
     generators = dict(args.generator or [("graph", 1.0)])
     config = PriorConfig(beta=args.beta, policy=args.policy, max_std=args.max_std, generators=generators)
-    source, picture = parse_source(args.arm, config), args.output.expanduser()
+    arm, picture = parse_arm(args.arm, config), args.output.expanduser()
     check_picture_path(picture)
     exact = True
     if args.action == "show":
         if args.tasks > MAX_GALLERY:
-            raise ValueError(f"A gallery holds at most {MAX_GALLERY} tasks. `gistbench prior audit` takes any number.")
-        draw_gallery(choose_examples(source, args.tasks, args.rows, args.seed), source.name, picture)
+            raise UserError(f"A gallery holds at most {MAX_GALLERY} tasks. `gistbench prior audit` takes any number.")
+        draw_gallery(choose_examples(arm, args.tasks, args.rows, args.seed), arm.name, picture)
     else:
-        seeds = tqdm(range(args.seed, args.seed + args.tasks), unit="task", disable=None, leave=False)
-        findings = survey(sample_sources([source], task_seed, args.rows)[0] for task_seed in seeds)
-        print(format_survey(findings, source.name))
-        draw_audit(findings, source.name, picture)
+        with show_progress(args.tasks) as progress:
+
+            def draw(number: int) -> Task:
+                progress.advance(f"task {number + 1}/{args.tasks}")
+                return sample_arms([arm], args.seed + number, args.rows)[0]
+
+            findings = survey(map(draw, range(args.tasks)))
+        print(format_survey(findings, arm.name))
+        draw_audit(findings, arm.name, picture)
         exact = findings.passed
     logger.info("Wrote %s.", picture)
     return 0 if exact else 1

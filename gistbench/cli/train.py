@@ -5,8 +5,14 @@ import logging
 import shlex
 import statistics
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from gistbench._allocator import keep_freed_memory
+from gistbench._errors import UserError
 from gistbench.cli.arguments import count, duration, seed
+
+if TYPE_CHECKING:
+    from gistbench.models.architectures import Architecture
 
 logger = logging.getLogger(__name__)
 
@@ -16,8 +22,9 @@ ERROR_FLOOR = 0.01
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--arch", help="tabswift, tabicl or tabpfn; a run that exists, or --init, gives its own")
+    add("--arch", help="tabswift, tabicl, tabpfn or FILE.py:CLASS; a run that exists, or --init, gives its own")
     add("--arm", action="append", help="hard, gist, channel or LABEL=FILE.py:FUNCTION; repeat (default: hard and gist)")
+    add("--loss", metavar="FILE.py:FUNCTION", help="your own function of (logits, targets) (default: cross-entropy)")
     add("--preset", help="cpu (the default: a compact pair in about an hour on 2 cores), gpu or paper")
     add("--config", type=Path, metavar="FILE", help="a TOML file of changes to the preset")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="one change, as in stages.1.steps=500; repeat")
@@ -27,12 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=seed, nargs="+", action="extend", metavar="S", help="one matched set for each (default: 0)")
     add("--out", type=Path, metavar="DIR", help="the run's folder; a run there is resumed (default: runs/ARCH-PRESET)")
     add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda, ...")
-    add("--workers", type=count, metavar="N", help="generator processes (default: the cores that training leaves)")
+    add("--workers", type=seed, metavar="N", help="generator processes, or 0 (default: the cores that training leaves)")
     add("--compile", action="store_true", help="use torch.compile: minutes to start, then faster; needs a C++ compiler")
+    add("--milestones", type=count, metavar="N", help="keep N evenly spaced checkpoints (default: the paper's six)")
+    add("--score-every", type=count, metavar="STEPS", help="steps between scores (default: a twentieth, at least 250)")
     add("--no-scores", action="store_true", help="skip the held-out and starter scores, and the curves")
 
 
-def starter_error(checkpoint: Path, device: str) -> float:
+def starter_error(checkpoint: Path, arch: "Architecture", device: str) -> float:
     """The geometric mean of one member's error on the first split of each starter table."""
     from gistbench.estimator.classifier import GistClassifier
     from gistbench.harness.data.suites.starter import NAMES, STARTER, read_packaged
@@ -40,25 +49,30 @@ def starter_error(checkpoint: Path, device: str) -> float:
     errors = []
     for dataset in map(read_packaged, NAMES):
         train, test = dataset.splits[0].train, dataset.splits[0].test
-        model = GistClassifier(checkpoint, n_estimators=1, device=device).fit(dataset.X.iloc[train], dataset.y[train])
+        model = GistClassifier(checkpoint, n_estimators=1, device=device, arch=arch)
+        model.fit(dataset.X.iloc[train], dataset.y[train])
         errors.append(STARTER.scoring.error(dataset.y[test], model.predict_proba(dataset.X.iloc[test])))
     return statistics.geometric_mean(max(error, ERROR_FLOOR) for error in errors)
 
 
 def run(args: argparse.Namespace) -> int:
-    from training.allocator import keep_freed_memory
-
+    # Before the heavy imports.
     keep_freed_memory()
+    from gistbench.models.architectures import find_architecture
     from gistbench.models.device import choose_device
-    from training.engine import start_engine
-    from training.presets import DEFAULT_PRESET
-    from training.trainer import Request, train
+    from training.hardware import start_hardware
+    from training.plan import Request, plan_run
+    from training.probes import HeldOutLosses, Probe, show_scores
+    from training.recipe import DEFAULT_PRESET
+    from training.train import train
 
     if args.out is None and args.arch is None:
-        raise ValueError("Give --arch to start a run, or --out to resume one or to say where --init continues.")
+        raise UserError("Give --arch to start a run, or --out to resume one or to say where --init continues.")
+    out = args.out or Path("runs", f"{find_architecture(args.arch).name}-{args.preset or DEFAULT_PRESET}")
     request = Request(
-        out=(args.out or Path("runs", f"{args.arch}-{args.preset or DEFAULT_PRESET}")).expanduser(),
+        out=out.expanduser(),
         arch=args.arch,
+        loss=args.loss,
         preset=args.preset,
         config=args.config,
         changes=args.set,
@@ -67,14 +81,24 @@ def run(args: argparse.Namespace) -> int:
         arms=args.arm or (),
         betas=args.beta or (),
         seeds=args.seed or (),
+        milestones=args.milestones,
+        score_every=args.score_every,
         command=shlex.join(["gistbench", *args.argv]),
     )
-    with start_engine(choose_device(args.device), args.workers, args.compile) as engine:
-        if not engine.is_leader:
+    with start_hardware(choose_device(args.device), args.workers, args.compile) as hardware:
+        if not hardware.is_leader:
             logging.disable(logging.INFO)
-        stop = train(request, engine, None if args.no_scores else lambda path: starter_error(path, str(engine.device)))
+        planned = plan_run(request, hardware)
+        probes: list[Probe] = [
+            HeldOutLosses(planned.recipe),
+            lambda model: {"starter": starter_error(model.checkpoint, planned.architecture, str(hardware.device))},
+            show_scores,
+        ]
+        stop = train(planned, hardware, [] if args.no_scores else probes)
     if stop is not None:
         logger.info("Stopped and saved. The same command resumes.")
         return 128 + stop
-    logger.info("Finished. To score the models: gistbench run starter --model %s", shlex.quote(str(request.out)))
+    own_network = ["--arch", planned.roster["arch"]] if planned.architecture.origin else []
+    scoring = shlex.join(["gistbench", "run", "starter", "--model", str(request.out), *own_network])
+    logger.info("Finished. To score the models: %s", scoring)
     return 0

@@ -41,6 +41,8 @@ class Network(nn.Module):
     compact_sizes: ClassVar[dict[str, dict[str, Any]]] = {}
     # The time to train on a table at those sizes, over TabSwift's. The presets divide their steps by it.
     relative_cost: ClassVar[float] = 1.0
+    # By preset, changes to its recipe in the form of a `--config` file, such as {"cpu": {"stages": [{"steps": 900}]}}.
+    preset_changes: ClassVar[dict[str, dict[str, Any]]] = {}
     # The path of the layer that turns a query's embedding into its logits. By default, the last with 10 outputs.
     head_path: ClassVar[str | None] = None
     takes_cache = True

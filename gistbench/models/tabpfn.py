@@ -156,6 +156,8 @@ class TabPFN(Network):
         "gpu": {"width": 96, "n_blocks": 12, "n_heads": 3, "n_thinking_rows": 16},
     }
     relative_cost = 4.0
+    # The activations of 24 blocks, on a table of 10,240 rows and 100 features, would fill an H100.
+    preset_changes: ClassVar[dict[str, dict[str, Any]]] = {"paper": {"recompute": True}}
     head_path = "output_projection"
     group_positions: Tensor
 

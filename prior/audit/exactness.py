@@ -54,6 +54,8 @@ def bet_on_features(task: Task) -> Winnings:
     """
     n_rows, n_classes = task.targets.shape
     first = (task.n_context + n_rows) // 2
-    inputs, departures = np.hstack([task.X, task.targets]), np.eye(n_classes)[task.y] - task.targets
+    # A gap becomes a value below all others, so that the forest can read it too.
+    X = np.nan_to_num(task.X, nan=np.nanmin(task.X) - 1)
+    inputs, departures = np.hstack([X, task.targets]), np.eye(n_classes)[task.y] - task.targets
     forest = ExtraTreesRegressor(10, min_samples_leaf=5, random_state=0).fit(inputs[:first], departures[:first])
     return _settle(forest.predict(inputs[first:]), task.targets[first:].astype(np.float64), task.y[first:])

@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gistbench._errors import UserError
 from prior.audit.survey import Survey
 from prior.channel import mean_entropy
 from prior.task import Task
@@ -21,9 +22,9 @@ _STRIP_ROWS = 200
 
 def check_picture_path(path: Path) -> None:
     if path.suffix.lower() not in FORMATS:
-        raise ValueError(f"--output must end in one of {', '.join(FORMATS)}; got {path}.")
+        raise UserError(f"--output must end in one of {', '.join(FORMATS)}; got {path}.")
     if not path.parent.is_dir():
-        raise ValueError(f"There is no folder {path.parent} to write the picture in.")
+        raise UserError(f"There is no folder {path.parent} to write the picture in.")
 
 
 def _draw_task(scatter: Axes, strip: Axes, seed: int, task: Task) -> None:

@@ -16,7 +16,7 @@ from analysis.variance.measurement import BatchPair, Measurement
 from analysis.variance.tasks import Episode, draw_episode, population_for
 from gistbench.models.architectures import ARCHITECTURES, build_network
 from gistbench.models.card import ModelCard
-from training.batches import Batch
+from training.data import Batch
 
 SIZES = {
     "tabswift": {"width": 8, "n_blocks": 2, "n_heads": 2, "n_registers": 2},

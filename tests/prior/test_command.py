@@ -44,7 +44,7 @@ def test_audit_fails_label_smoothing(audit_own):
 @pytest.mark.parametrize(
     ("returned", "message"),
     [
-        ("task.X", "must be a gistbench.Task"),
+        ("task.X", "must be a gistbench.Task or a pair"),
         ("replace(task, X=task.X * np.nan)", "finite"),
         ("replace(task, targets=2 * task.targets)", "sum to one"),
         ("replace(task, y=task.y + 50)", "y must hold a class"),

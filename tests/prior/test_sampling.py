@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gistbench import PriorConfig, sample_task
-from prior import arms
 from prior.draft import Draft
 from prior.draws import Streams
 from prior.sampling import sample_matched
+from prior.supervision import RULES
 
 CONFIGS = [PriorConfig(arm=arm) for arm in ("hard", "gist", "channel")]
 
@@ -83,7 +83,7 @@ DISTINCT, SHARED = np.array([[0.0], [1.0], [2.0]]), np.array([[0.0], [0.0], [2.0
 )
 def test_branches_of_b4_and_c2(probabilities, codes, reaches, kind):
     draft = Draft(np.arange(50) % 3, None, probabilities, codes, reaches)
-    supervision = arms.gist(draft, PriorConfig(), Streams(0, 1).open("supervision"))
+    supervision = RULES["gist"](draft, PriorConfig(), Streams(0, 1).open("supervision"))
     assert supervision.kind == kind
     if kind == "channel":
         noise = supervision.encodings - codes[draft.labels]

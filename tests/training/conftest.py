@@ -32,7 +32,7 @@ def tiny(tmp_path_factory):
     """The arguments of an eight-step run, all but --out."""
     config = tmp_path_factory.mktemp("recipe") / "tiny.toml"
     config.write_text(TINY)
-    return ["train", "--arch", "tabswift", "--config", str(config), "--device", "cpu", "--workers", "1", "--no-scores"]
+    return ["train", "--arch", "tabswift", "--config", str(config), "--device", "cpu", "--workers", "0", "--no-scores"]
 
 
 @pytest.fixture(scope="session")

@@ -10,10 +10,11 @@ import sys
 import pytest
 import torch
 
-from training.learner import Learner
 from training.run_folder import RunFolder
+from training.train import Learner
 
 ARMS = ["--arm", "hard", "--arm", "gist", "--arm", "channel"]
+WORKER = ["--workers", "1"]
 
 
 @pytest.fixture
@@ -52,14 +53,14 @@ import os, sys
 from gistbench.cli.main import main
 
 if __name__ == "__main__":
-    from training import lock_step, run_folder
+    from training import run_folder, train
 
     def save_checkpoint(file, *rest, save=run_folder.save_checkpoint):
         if file.match("saves/0000005/gist-*"):
             os.kill(os.getpid(), 9)
         save(file, *rest)
 
-    lock_step.SAVE_SECONDS, run_folder.save_checkpoint = 0, save_checkpoint
+    train.SAVE_SECONDS, run_folder.save_checkpoint = 0, save_checkpoint
     main(sys.argv[1:])
 """
 
@@ -67,7 +68,9 @@ if __name__ == "__main__":
 def test_a_kill_between_two_arms_saves_loses_nothing(tiny, tmp_path, resumes_exactly):
     (script := tmp_path / "killed.py").write_text(KILLED_WHILE_SAVING)
     # Reading the output to its end also shows that no generator process outlives the trainer.
-    killed = subprocess.run([sys.executable, script, *tiny, *ARMS, "--out", tmp_path], capture_output=True, timeout=300)
+    killed = subprocess.run(
+        [sys.executable, script, *tiny, *ARMS, *WORKER, "--out", tmp_path], capture_output=True, timeout=300
+    )
     assert killed.returncode == -signal.SIGKILL
     resumes_exactly(from_step=4)
 
@@ -76,7 +79,7 @@ def test_a_full_disk_stops_the_run_with_its_cause(cli, tiny, tmp_path, monkeypat
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr("training.lock_step.SAVE_SECONDS", 0)
+    monkeypatch.setattr("training.train.SAVE_SECONDS", 0)
     during_update(monkeypatch, 3, lambda _: monkeypatch.setattr(os, "fsync", full))
     status, _, error = cli(*tiny, *ARMS, "--out", tmp_path)
     assert (status, "No space left" in error) == (2, True)
@@ -84,7 +87,7 @@ def test_a_full_disk_stops_the_run_with_its_cause(cli, tiny, tmp_path, monkeypat
 
 
 def test_a_loss_that_is_not_finite_is_never_saved(cli, tiny, tmp_path, monkeypatch, resumes_exactly):
-    monkeypatch.setattr("training.lock_step.SAVE_SECONDS", 0)
+    monkeypatch.setattr("training.train.SAVE_SECONDS", 0)
     during_update(monkeypatch, 4, lambda learner: learner.network.x_linear.bias.data.fill_(torch.nan))
     status, _, error = cli(*tiny, *ARMS, "--out", tmp_path)
     assert (status, "not finite at step 4" in error) == (2, True)
@@ -94,7 +97,7 @@ def test_a_loss_that_is_not_finite_is_never_saved(cli, tiny, tmp_path, monkeypat
 def test_a_dead_generator_stops_the_run_with_its_cause(cli, tiny, tmp_path, monkeypatch, resumes_exactly):
     others = set(multiprocessing.active_children())
     during_update(monkeypatch, 1, lambda _: [child.kill() for child in set(multiprocessing.active_children()) - others])
-    status, _, error = cli(*tiny, *ARMS, "--out", tmp_path)
+    status, _, error = cli(*tiny, *ARMS, *WORKER, "--out", tmp_path)
     assert (status, "generator process died" in error) == (2, True)
     resumes_exactly(from_step="")
 

@@ -11,26 +11,34 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gistbench import Task
-from gistbench.models.architectures import ARCHITECTURES
-from training.arms import plan_arms
-from training.batches import (
+from gistbench.models.architectures import ARCHITECTURES, find_architecture
+from training.data import (
     STEPS_PER_PASS,
     GroupKey,
     _draw_shape,
     augmented,
     batches_of_group,
+    feed,
     generate_group,
     groups_of_step,
 )
-from training.engine import Engine
-from training.feed import feed
-from training.learner import Learner
-from training.loss import table_losses
-from training.muon import Muon
-from training.overrides import overridden
-from training.presets import PRESETS, preset_recipe
+from training.hardware import Hardware
+from training.optimisers import Muon
+from training.plan import plan_arms
+from training.recipe import PRESETS, overridden, preset_recipe
+from training.run_folder import Run
+from training.train import Learner, table_losses
 
-CPU = preset_recipe("tabswift", "cpu")
+
+def preset_of(arch, preset):
+    return preset_recipe(find_architecture(arch), preset)
+
+
+def run_of(recipe, arms=("gist",), betas=(0.15,)):
+    return Run(None, recipe, find_architecture(recipe.arch), plan_arms(recipe, arms, betas))
+
+
+CPU = preset_of("tabswift", "cpu")
 
 
 @given(st.integers(0, 2**32), st.integers(2, 10))
@@ -60,7 +68,7 @@ def test_muon_takes_torchs_steps(shape):
 
 
 def test_paper_preset_has_the_papers_schedule():
-    recipe = preset_recipe("tabicl", "paper")
+    recipe = preset_of("tabicl", "paper")
     assert recipe.milestones() == [0, 1000, 10_000, 20_000, 30_000, 33_000, 36_000]
     assert [(stage.min_rows, stage.max_rows) for stage in recipe.stages] == [(1024, 1024), (400, 10_240)]
     assert (recipe.tables_seen(recipe.steps), recipe.reuse, recipe.sizes) == (36_000 * 64, 1, {})
@@ -74,18 +82,18 @@ def test_rate_warms_up_holds_and_decays():
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_presets_survive_being_written_out(arch, preset):
-    recipe = preset_recipe(arch, preset)
-    assert overridden(recipe, None, []).digest == recipe.digest
+    recipe = preset_of(arch, preset)
+    assert overridden(recipe, []).digest == recipe.digest
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 @pytest.mark.parametrize("in_bfloat16", [False, True])
 def test_each_network_learns_a_batch(arch, in_bfloat16):
     stage = replace(CPU.stages[0], steps=8, groups_per_step=1, tables_per_group=1, min_rows=48, max_rows=48)
-    recipe = replace(preset_recipe(arch, "cpu"), stages=(stage,), max_features=2)
-    key, sources = GroupKey(0, 0, 0), [arm.source for arm in plan_arms(recipe, ["gist"], [0.15])]
-    batches = batches_of_group(generate_group(recipe, sources, 0, key), 0, key, repeat=0)
-    learner = Learner(recipe, 0, Engine(torch.device("cpu")))
+    recipe = replace(preset_of(arch, "cpu"), stages=(stage,), max_features=2)
+    key, run = GroupKey(0, 0, 0), run_of(recipe)
+    batches = batches_of_group(generate_group(recipe, run.arms, 0, key), 0, key, repeat=0)
+    learner = Learner(run, run.arms[0], 0, Hardware(torch.device("cpu")))
     learner.in_bfloat16 = in_bfloat16
     losses = [learner.update(batches) for _ in range(8)]
     assert losses[-1] < 0.95 * losses[0]
@@ -112,9 +120,9 @@ def test_each_group_is_used_as_often_as_the_recipe_says_and_keeps_its_slot():
 def test_reused_tables_are_augmented_and_the_same_after_a_resume():
     stage = replace(CPU.stages[0], steps=STEPS_PER_PASS + 4, groups_per_step=1, tables_per_group=1)
     recipe = replace(CPU, stages=(replace(stage, min_rows=64, max_rows=64),), max_features=3)
-    sources = [arm.source for arm in plan_arms(recipe, ["gist"], [0.15])]
     whole, resumed = (
-        [batch for ((batch,),) in feed(recipe, sources, 0, first, n_workers=1)] for first in (0, STEPS_PER_PASS + 1)
+        [batch for ((batch,),) in feed(recipe, run_of(recipe).arms, 0, first, n_workers)]
+        for first, n_workers in ((0, 0), (STEPS_PER_PASS + 1, 1))
     )
     np.testing.assert_equal(resumed, whole[STEPS_PER_PASS + 1 :])
     assert len({batch.X.tobytes() for batch in whole}) == len(whole)
@@ -129,5 +137,6 @@ def test_few_shapes_are_few_and_span_the_limits():
 
 
 def test_arms_take_each_beta_and_hard_takes_none():
-    labels = [arm.label("tabicl", 2) for arm in plan_arms(CPU, ["hard", "gist"], [0.15, 0.3])]
+    run = run_of(preset_of("tabicl", "cpu"), ["hard", "gist"], [0.15, 0.3])
+    labels = [run.label(arm, 2) for arm in run.arms]
     assert labels == ["hard-tabicl-seed2", "gist-tabicl-seed2", "gist-tabicl-beta0.3-seed2"]

@@ -35,7 +35,7 @@ def test_an_arm_added_later_from_the_frozen_recipe_is_still_matched(cli, tiny, f
         torch.testing.assert_close(weights(tmp_path, arm), weights(finished, arm), rtol=0, atol=1e-5)
     assert card(tmp_path, "channel-tabswift").recipe == card(finished, "hard-tabswift").recipe
     shutil.rmtree(tmp_path / "final")
-    assert cli("train", "--out", tmp_path)[0] == 0
+    assert cli("train", "--out", tmp_path, "--no-scores")[0] == 0
     assert {file.stem for file in (tmp_path / "final").iterdir()} == {"hard-tabswift", "channel-tabswift"}
 
 
@@ -77,7 +77,7 @@ def test_init_continues_each_arm_on_new_tables_and_adds_up_the_lineage(cli, tiny
 
 
 def test_minutes_scale_all_stages_alike_and_a_resume_keeps_them(cli, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("training.budget._seconds_per_step", lambda *_: 3.375)
+    monkeypatch.setattr("training.plan.seconds_per_step", lambda *_: 3.375)
     assert cli(*tiny, "--minutes", 1, "--out", tmp_path)[0] == 0
     assert [stage.steps for stage in RunFolder(tmp_path).read_recipe().stages] == [12, 4]
     monkeypatch.undo()
@@ -91,7 +91,7 @@ def test_a_budget_too_short_for_timing_leaves_one_step_a_stage(cli, tiny, tmp_pa
 
 
 def test_scores_are_logged_for_tensorboard_and_plotted(cli, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("training.monitor.HELD_OUT_GROUPS", 2)
+    monkeypatch.setattr("training.probes.HELD_OUT_GROUPS", 2)
     status, _, progress = cli(*tiny[:-1], "--arm", "gist", "--out", tmp_path)
     assert status == 0
     assert all(word in progress for word in ("tables/s", "waiting", "left", "starter"))

@@ -5,13 +5,24 @@ time in a new order and under new augmentations.
 """
 
 import math
-from collections.abc import Sequence
+import multiprocessing
+import signal
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, partial
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from prior.sources import Source, sample_sources
+from gistbench._errors import UserError
+from gistbench.models.card import ModelCard
+from prior.arms import Arm, parse_arm, sample_arms
+from prior.config import PriorConfig
 from prior.task import Task
 from training.recipe import Recipe, Stage
 
@@ -43,6 +54,17 @@ class Group:
     n_features: int
     # For each arm, its tasks.
     tasks: list[list[Task]]
+
+
+def arm_of(card: ModelCard, named: str | None) -> Arm:
+    """The arm that the user names, or else `gist`, under the card's settings. A card's own arm must be named."""
+    recipe, code = card.training.get("recipe", {}), card.training.get("arm_code")
+    config = PriorConfig(beta=PriorConfig.beta if card.beta is None else card.beta, **recipe.get("prior", {}))
+    arm = parse_arm(named or "gist", config, recipe.get("arm"))
+    if code is not None and not arm.has_code(code):
+        cause = f"and {named} is other code, or has changed since" if named else "whose file a checkpoint never loads"
+        raise UserError(f"This model was trained on your arm, {cause}. Give --arm {card.arm}=FILE.py:FUNCTION.")
+    return arm
 
 
 def groups_of_step(recipe: Recipe, seed: int, step: int) -> list[tuple[GroupKey, int]]:
@@ -103,14 +125,14 @@ def _draw_shape(recipe: Recipe, stage: Stage, rng: np.random.Generator) -> tuple
     return n_rows, n_context, settled(draw_n_features(recipe, rng), *features)
 
 
-def generate_group(recipe: Recipe, sources: Sequence[Source], seed: int, key: GroupKey) -> Group:
+def generate_group(recipe: Recipe, arms: Sequence[Arm], seed: int, key: GroupKey) -> Group:
     stage = recipe.stages[key.stage]
     rng = np.random.default_rng([seed, _SHAPES, *key, int(recipe.parent or "0", 16)])
     n_rows, n_context, n_features = _draw_shape(recipe, stage, rng)
     tables = []
     for _ in range(stage.tables_per_group):
         n_classes = draw_n_classes(recipe, rng)
-        tables.append(sample_sources(sources, int(rng.integers(2**63)), n_rows, n_context, n_features, n_classes))
+        tables.append(sample_arms(arms, int(rng.integers(2**63)), n_rows, n_context, n_features, n_classes))
     return Group(n_features, [list(arm) for arm in zip(*tables, strict=True)])
 
 
@@ -134,6 +156,16 @@ def stack(tasks: Sequence[Task], n_features: int) -> Batch:
     return Batch(X, y_context, targets, np.array([task.targets.shape[1] for task in tasks]))
 
 
+def fill_gaps(batch: Batch) -> Batch:
+    """Each gap becomes its column's mean in the context, as in the estimator."""
+    gaps, n_context = np.isnan(batch.X), batch.y_context.shape[1]
+    if not gaps.any():
+        return batch
+    counts = (~gaps[:, :n_context]).sum(axis=1, keepdims=True, dtype=np.float32)
+    means = np.nansum(batch.X[:, :n_context], axis=1, keepdims=True) / np.maximum(counts, 1)
+    return batch._replace(X=np.where(gaps, means, batch.X))
+
+
 def batches_of_group(group: Group, seed: int, key: GroupKey, repeat: int) -> list[Batch]:
     """One batch for each arm. From the second use on, all arms' tables get the same augmentations."""
 
@@ -141,3 +173,82 @@ def batches_of_group(group: Group, seed: int, key: GroupKey, repeat: int) -> lis
         return augmented(task, np.random.default_rng([seed, _AUGMENTATION, *key, repeat, number])) if repeat else task
 
     return [stack([view(*numbered) for numbered in enumerate(tasks)], group.n_features) for tasks in group.tasks]
+
+
+def _serve(pipe: Connection, generate: Callable[[GroupKey], Group]) -> None:
+    """Leaves signals to the trainer, which saves first, and ends when the trainer's end of the pipe closes."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    with suppress(EOFError, OSError):
+        while True:
+            key = pipe.recv()
+            try:
+                pipe.send(generate(key))
+            except UserError as error:
+                pipe.send(error)
+
+
+@contextmanager
+def _workers(generate: Callable[[GroupKey], Group], count: int) -> Iterator[Callable[[GroupKey], Callable[[], Group]]]:
+    """A way to order a group now and collect it later. With no workers, it is made when it is collected.
+
+    Each has a pipe of its own. Process pools and torch's DataLoader share one among their workers, and wait for ever
+    if one is killed halfway through an answer.
+    """
+    if count == 0:
+        yield lambda key: cache(partial(generate, key))
+        return
+    # A forked copy of a process that has started torch's threads can deadlock.
+    context, threads, processes = multiprocessing.get_context("spawn"), ThreadPoolExecutor(count), []
+    idle: SimpleQueue[Connection] = SimpleQueue()
+
+    def ask(key: GroupKey) -> Group:
+        pipe = idle.get()
+        try:
+            pipe.send(key)
+            answer = pipe.recv()
+        except (EOFError, OSError) as error:
+            raise ChildProcessError(
+                "A generator process died, perhaps for lack of memory; the last save is intact. Try fewer --workers."
+            ) from error
+        finally:
+            idle.put(pipe)
+        if isinstance(answer, UserError):
+            raise answer
+        return answer
+
+    try:
+        for _ in range(count):
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs, generate))
+            process.start()
+            processes.append(process)
+            theirs.close()
+            idle.put(ours)
+        yield lambda key: threads.submit(ask, key).result
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+        threads.shutdown(cancel_futures=True)
+
+
+def feed(
+    recipe: Recipe, arms: Sequence[Arm], seed: int, first_step: int, n_workers: int, slots: slice = slice(None)
+) -> Generator[list[list[Batch]], None, None]:
+    """For each step from `first_step` on, each arm's batches in the given slots, whatever `n_workers` is."""
+    # A whole round ahead, so that the next round's tables are made while this one's are reused.
+    horizon = STEPS_PER_PASS * recipe.reuse if recipe.reuse > 1 else max(4, 2 * n_workers)
+    groups: dict[GroupKey, Callable[[], Group]] = {}
+    planned: deque[list[tuple[GroupKey, int]]] = deque()
+    with _workers(partial(generate_group, recipe, arms, seed), n_workers) as order:
+        for step in range(first_step, recipe.steps):
+            for ahead in range(step + len(planned), min(step + horizon, recipe.steps)):
+                planned.append(groups_of_step(recipe, seed, ahead)[slots])
+                for key, _ in planned[-1]:
+                    if key not in groups:
+                        groups[key] = order(key)
+            by_group = [batches_of_group(groups[key](), seed, key, repeat) for key, repeat in planned.popleft()]
+            needed = {key for uses in planned for key, _ in uses}
+            groups = {key: group for key, group in groups.items() if key in needed}
+            yield [list(batches) for batches in zip(*by_group, strict=True)]

@@ -1,0 +1,106 @@
+"""Where and how updates are computed. Apart from rounding, nothing here changes what is learned."""
+
+import os
+import platform
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import joblib
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    # Generator processes. With none, the trainer makes its own tables.
+    n_workers: int = 0
+    compiled: bool = False
+    # This process's number among those that `torchrun` started, and their count.
+    rank: int = 0
+    n_ranks: int = 1
+
+    @property
+    def is_leader(self) -> bool:
+        """The leader alone writes files and reports progress."""
+        return self.rank == 0
+
+    @property
+    def slots(self) -> slice:
+        """This process's share of each step's groups."""
+        return slice(self.rank, None, self.n_ranks)
+
+    def largest(self, value: int) -> int:
+        """The largest of all processes' values. Each waits here for the others."""
+        if self.n_ranks == 1:
+            return value
+        shared = torch.tensor(value, device=self.device)
+        dist.all_reduce(shared, dist.ReduceOp.MAX)
+        return int(shared)
+
+    def describe(self) -> str:
+        if self.device.type == "cuda":
+            return f"{self.n_ranks} x {torch.cuda.get_device_name(self.device)}"
+        cores = f"{joblib.cpu_count()} {platform.machine()} CPU cores"
+        return cores if self.device.type == "cpu" else f"{self.device.type} and {cores}"
+
+    @contextmanager
+    def arm_threads(self, n_arms: int) -> Iterator[ThreadPoolExecutor]:
+        """On a CPU, arms side by side use the cores better than small matrix products that are split across them.
+
+        Processes that exchange gradients must take their arms in one order, so they use a single thread.
+        """
+        n_before = torch.get_num_threads()
+        # Unlike torch, joblib heeds a container's CPU quota.
+        n_cores = min(n_before, joblib.cpu_count())
+        n_threads = min(n_arms, n_cores) if self.device.type == "cpu" and self.n_ranks == 1 else 1
+
+        def start() -> None:
+            torch.set_num_threads(n_cores // n_threads)
+            # Sharp attention makes subnormal numbers, which are many times slower than others.
+            torch.set_flush_denormal(True)
+            if self.device.type == "cuda" and self.device.index is not None:
+                torch.cuda.set_device(self.device)
+
+        try:
+            with ThreadPoolExecutor(n_threads, initializer=start) as threads:
+                yield threads
+        finally:
+            torch.set_num_threads(n_before)
+
+
+@contextmanager
+def start_hardware(device: torch.device, n_workers: int | None, compiled: bool) -> Iterator[Hardware]:
+    """Under `torchrun`, join the other processes, with one GPU each."""
+    # Room for the bfloat16 CPU kernels of every shape, in oneDNN and in torch's cache in front of it.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "8192")
+    n_ranks, n_here = (int(os.environ.get(name, 1)) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+    if n_workers is None:
+        n_cores = joblib.cpu_count()
+        n_workers = max((n_cores // 2 if device.type == "cpu" else n_cores - n_here) // n_here, 1)
+    if n_ranks == 1:
+        yield Hardware(device, n_workers, compiled)
+        return
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Hardware(device, n_workers, compiled, dist.get_rank(), n_ranks)
+    finally:
+        dist.destroy_process_group()
+
+
+def recompute_blocks(module: nn.Module) -> None:
+    """Make each block of the outermost `ModuleList`s keep only its inputs for the backward pass."""
+    for child in module.children():
+        if isinstance(module, nn.ModuleList):
+            child.forward = partial(checkpoint, child.forward, use_reentrant=False)
+        else:
+            recompute_blocks(child)
