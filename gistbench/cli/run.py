@@ -29,7 +29,9 @@ def _shard(text: str) -> tuple[int, int]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    suites = "starter (the default), screen, tabarena, talent, beyondarena, openml:ID, or a file, as for predict"
+    suites = (
+        "starter (the default), screen, synthetic, tabarena, talent, beyondarena, openml:ID, or a file, as for predict"
+    )
     add("suite", nargs="?", default="starter", metavar="SUITE", help=suites)
     models = f"{shared.MODEL_HELP}. LABEL=NAME renames it. Repeat for several"
     add("--model", action="append", required=True, metavar="NAME", help=models)

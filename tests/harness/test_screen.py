@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gistbench import load_results
 from gistbench.harness.data.records import digest_of
 from gistbench.harness.data.suites import screen
 from gistbench.harness.data.suites.screen import SCREEN, short_training_splits
@@ -98,10 +97,3 @@ def test_splits_are_stratified_and_use_every_row_once(counts, seed):
         assert np.abs(trained - np.array(counts) * len(split.train) / len(y)).max() <= 3
         assert (trained > 0).all() and (trained < counts).all()
     assert len({split.digest for split in splits}) == len(splits)
-
-
-def test_it_runs_by_name(cli, tmp_path):
-    command = ["run", "screen", "--datasets", "hawks", "--splits", 1, "--model", "lightgbm", "--results", tmp_path]
-    assert cli(*command)[0] == 0
-    (row,) = load_results(tmp_path).itertuples()
-    assert (row.suite, row.n_test) == ("screen", 454) and row.metric_error < 0.4

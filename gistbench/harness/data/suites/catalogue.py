@@ -1,14 +1,16 @@
 """The table of suites."""
 
+from gistbench._errors import UserError
 from gistbench.harness.data.suite import Suite
 from gistbench.harness.data.suites.beyondarena import BEYONDARENA
 from gistbench.harness.data.suites.openml import openml_suite
 from gistbench.harness.data.suites.screen import SCREEN
 from gistbench.harness.data.suites.starter import STARTER
+from gistbench.harness.data.suites.synthetic import SYNTHETIC
 from gistbench.harness.data.suites.tabarena import TABARENA
 from gistbench.harness.data.suites.talent import TALENT
 
-SUITES = {suite.name: suite for suite in (STARTER, SCREEN, TABARENA, TALENT, BEYONDARENA)}
+SUITES = {suite.name: suite for suite in (STARTER, SCREEN, SYNTHETIC, TABARENA, TALENT, BEYONDARENA)}
 
 
 def is_suite(name: str) -> bool:
@@ -17,5 +19,5 @@ def is_suite(name: str) -> bool:
 
 def find_suite(name: str) -> Suite:
     if not is_suite(name):
-        raise ValueError(f"Unknown suite {name!r}. Choose from: {', '.join(SUITES)}, openml:ID.")
+        raise UserError(f"Unknown suite {name!r}. Choose from: {', '.join(SUITES)}, openml:ID.")
     return SUITES.get(name.lower()) or openml_suite(name.lower())
