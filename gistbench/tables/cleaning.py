@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from dataclasses import dataclass
-from numbers import Number
+from numbers import Number, Real
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,25 @@ from gistbench.tables.notation import ISO_DATE
 # Part of every result's key: raise it when the output changes for any table.
 CLEANING_VERSION = 1
 DATE_PARTS = ("seconds", "year", "month", "day", "day_of_week")
+
+
+def standard_table(X: Any) -> pd.DataFrame:
+    """Columns get names that are strings, and become float64, dates in UTC, categories of strings, or strings."""
+    table = pd.DataFrame(X).reset_index(drop=True)
+    return pd.DataFrame({str(name): _standard_column(column) for name, column in table.items()})
+
+
+def _standard_column(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.as_unordered().cat.rename_categories(str)
+    kind = pd.api.types.infer_dtype(column)
+    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean"):
+        return pd.Series(column.to_numpy(dtype=np.float64, na_value=np.nan))
+    if kind in ("datetime64", "datetime", "date"):
+        return pd.to_datetime(column, utc=True).dt.tz_localize(None).dt.as_unit("us")
+    if kind in ("timedelta64", "timedelta"):
+        return pd.to_timedelta(column).dt.total_seconds()
+    return column.astype(str).astype(object).where(column.notna(), np.nan)
 
 
 class NewValueWarning(UserWarning):
@@ -57,7 +76,9 @@ class _Flag:
                 stacklevel=2,
             )
             return flags
-        if isinstance(self.true_value, Number) and np.isfinite(step := self.true_value - float(self.false_value)):
+        is_scale = all(isinstance(value, Real) for value in (self.true_value, self.false_value))
+        step = np.subtract(self.true_value, self.false_value, dtype=float) if is_scale else np.nan
+        if np.isfinite(step):
             return np.where(is_new, (_Number(self.source).encode(column) - self.false_value) / step, flags)
         return np.where(is_new, np.nan, flags)
 
@@ -122,7 +143,7 @@ class ColumnCleaner(TransformerMixin, BaseEstimator):
                 # Two categorical columns are duplicates even when their levels have other names.
                 is_category = isinstance(feature, _Category)
                 content = np.ascontiguousarray(pattern if is_category else values, np.float64)
-                distinct.setdefault((is_category, hashlib.sha256(content).digest()), feature)
+                distinct.setdefault((is_category, hashlib.sha256(content.data).digest()), feature)
         if not distinct:
             raise UserError("No column can help to predict: each is constant, or has a new label in every row.")
         self.features_ = list(distinct.values())

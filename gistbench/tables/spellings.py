@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -59,10 +59,9 @@ class WrittenColumn:
         holds_dates = self.known is None and not self.marks and all(map(is_date, self.values))
         return notation.possible_orders(self.values) if holds_dates else None
 
-    @cached_property
-    def spelled(self) -> list[str]:
+    def spelled(self) -> Iterator[str]:
         """The values that are text in the file. A sheet's own numbers and dates have no spelling."""
-        return [plain_form(cell) for cell in self.cells.unique() if isinstance(cell, str) and cell]
+        return (plain_form(cell) for cell in self.cells.to_numpy() if isinstance(cell, str) and cell)
 
     @cached_property
     def doubtful_number(self) -> str | None:
@@ -95,8 +94,9 @@ def type_columns(
     verbatim: Collection[str],
 ) -> pd.DataFrame:
     """Columns in `verbatim` stay as they were typed. What this file leaves open is read as in the file of `like`."""
-    columns = {name: WrittenColumn(path, column, _known_words(like, name)) for name, column in cells.items()}
-    marks = {decimal} if decimal else _settled(c.marks for c in columns.values() if len(c.marks) == 1 and c.spelled)
+    columns = {name: WrittenColumn(path, column, known_words(like, name)) for name, column in cells.items()}
+    spelled_marks = (c.marks for c in columns.values() if c.marks and any(map(is_number, c.spelled())))
+    marks = {decimal} if decimal else _settled(spelled_marks)
     orders = {date_order} if date_order else _settled(column.orders or () for column in columns.values())
     if like is not None:
         marks, orders = marks or set(like.attrs.get(MARKS, ())), orders or set(like.attrs.get(ORDERS, ()))
@@ -126,7 +126,7 @@ def type_columns(
     return table
 
 
-def _known_words(like: pd.DataFrame | None, name: str) -> set[str] | None:
+def known_words(like: pd.DataFrame | None, name: str) -> set[str] | None:
     if like is None or name not in like or pd.api.types.infer_dtype(like[name].astype(object)) != "string":
         return None
     return set(like[name].dropna())
@@ -148,7 +148,7 @@ def _warn_if_overruled(columns: list[WrittenColumn], decimal: str | None, date_o
         is_open = [c for c in fitting if c.doubtful_number or c.has_doubtful_dates]
         followers = ", ".join(repr(column.cells.name) for column in is_open[:10])
         for column in fitting:
-            strays = (value for value in column.spelled if readings([value]) and given not in readings([value]))
+            strays = (value for value in column.spelled() if readings([value]) and given not in readings([value]))
             if given not in readings(column.values) and (stray := next(strays, None)):
                 logger.warning(
                     "%s does not fit %s %r, so the column is read the other way.%s",

@@ -12,10 +12,10 @@ import pandas as pd
 from gistbench._errors import UserError
 from gistbench.tables.arff import IS_ARFF, read_arff
 from gistbench.tables.cells import find_separator, read_text, sheet_cells, text_cells
-from gistbench.tables.notation import is_date, is_number, name_key
+from gistbench.tables.notation import is_date, is_number, name_key, plain_form
 from gistbench.tables.parquet import read_parquet
 from gistbench.tables.rows import data_rows, header_doubt, refuse_missing_header
-from gistbench.tables.spellings import type_columns
+from gistbench.tables.spellings import known_words, type_columns
 
 logger = logging.getLogger(__name__)
 
@@ -136,11 +136,18 @@ def check_new_rows(path: Path, new: TableFile, like: pd.DataFrame) -> pd.DataFra
                     f"{first_of(strays)}: column {name!r} held {held} in training, and has {str(strays.iloc[0])!r} "
                     "here. Write it as the training file does, or blank it."
                 )
-        elif kind == now == "O" and len(unseen := filled[~filled.isin(trained.unique())]):
-            logger.warning(
-                "%s, column %r: %r is not in the training file, like %d of its %d values here, in %d of %d rows.",
-                *(first_of(unseen), name, unseen.iloc[0], unseen.nunique(), filled.nunique(), len(unseen), len(filled)),
-            )
+        elif now == "O" and (known := known_words(like, name)) is not None:
+            # A file that declares its types has not been through `type_columns`.
+            forms = {plain_form(word): word for word in known} | {word: word for word in known}
+            words = filled.astype(str)
+            matched = words.where(words.isin(known), words.map(plain_form)).map(forms).astype(object)
+            values[name] = matched.where(matched.notna(), words)
+            if len(unseen := words[matched.isna()]):
+                logger.warning(
+                    "%s, column %r: %r is not in the training file. New values: %d of %d, in %d of %d rows.",
+                    *(first_of(unseen), name, unseen.iloc[0], unseen.nunique(), words.nunique()),
+                    *(len(unseen), len(words)),
+                )
     if len(blank := values.index[values.isna().all(axis=1)].to_series()):
         logger.warning("%s has no feature, and is predicted from gaps. Such rows: %d.", first_of(blank), len(blank))
     return values.reset_index(drop=True)

@@ -44,7 +44,7 @@ def test_predict_gives_what_the_classifier_gives(predict, customers, write_check
     rows, err = predict(train, new.to_csv(index=False), "--members", 2, model=checkpoint)
     expected = GistClassifier(checkpoint, n_estimators=2).fit(X, customers["churn"]).predict_proba(new)
     np.testing.assert_allclose(np.array(rows)[1:, 1:].astype(float), expected, atol=1e-6)
-    assert "line 3, column 'city': 'Oslo' is not in the training file, like 1 of its 3 values" in err
+    assert "line 3, column 'city': 'Oslo' is not in the training file. New values: 1 of 3" in err
 
 
 def test_a_baseline_reads_a_new_dose_on_the_scale_of_the_two_it_saw(predict):
@@ -87,6 +87,13 @@ def test_each_row_in_has_its_row_out(predict):
     for words in ("line 2 holds units", "line 4 has no feature", "line 7 repeats the header", "line 10 holds totals"):
         assert words in err
     assert len(predict(labelled("a", "b"), "x\n0.5\n\n1.5\n\n", "--drop", "id")[0]) == 1 + 3
+
+
+def test_a_parquet_files_levels_match_in_either_unicode_form(predict):
+    pd.DataFrame({"town": ["Zu\u0308rich", "Z\u00fcrich", None]}).to_parquet("new.parquet")
+    rows, err = predict("town,y\n" + "Z\u00fcrich,a\nLyon,b\nBern,b\n" * 9, Path("new.parquet"))
+    assert rows[1] == rows[2] != rows[3]
+    assert "not in the training file" not in err
 
 
 def test_a_cell_of_another_kind_is_refused_by_its_line(predict):

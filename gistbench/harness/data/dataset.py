@@ -12,6 +12,7 @@ from gistbench._errors import UserError
 from gistbench.harness.data.non_iid import NonIidHandling
 from gistbench.harness.data.records import array_checksum, digest_of
 from gistbench.harness.data.splits import Split
+from gistbench.tables.cleaning import standard_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,25 +74,6 @@ def encode_labels(labels: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     values = labels if pd.api.types.is_numeric_dtype(labels) else labels.astype(str).to_numpy(dtype=object)
     y, classes = pd.factorize(values, sort=True)
     return y.astype(np.int64), tuple(map(str, classes))
-
-
-def standard_table(X: Any) -> pd.DataFrame:
-    """Columns get names that are strings, and become float64, dates in UTC, categories of strings, or strings."""
-    table = pd.DataFrame(X).reset_index(drop=True)
-    return pd.DataFrame({str(name): _standard_column(column) for name, column in table.items()})
-
-
-def _standard_column(column: pd.Series) -> pd.Series:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.as_unordered().cat.rename_categories(str)
-    kind = pd.api.types.infer_dtype(column)
-    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean"):
-        return pd.Series(column.to_numpy(dtype=np.float64, na_value=np.nan))
-    if kind in ("datetime64", "datetime", "date"):
-        return pd.to_datetime(column, utc=True).dt.tz_localize(None).dt.as_unit("us")
-    if kind in ("timedelta64", "timedelta"):
-        return pd.to_timedelta(column).dt.total_seconds()
-    return column.astype(str).astype(object).where(column.notna(), np.nan)
 
 
 def _describe_column(column: pd.Series) -> list:

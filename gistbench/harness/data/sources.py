@@ -14,11 +14,12 @@ import pandas as pd
 
 from gistbench._errors import UserError
 from gistbench._files import cache_folder, file_checksum, write_atomically
-from gistbench.harness.data.dataset import Dataset, standard_table
+from gistbench.harness.data.dataset import Dataset
 from gistbench.harness.data.non_iid import NonIidHandling
 from gistbench.harness.data.records import DamagedFileError, read_record, write_record
 from gistbench.harness.data.splits import Split
 from gistbench.harness.data.suite import Reader, Suite
+from gistbench.tables.cleaning import standard_table
 
 logger = logging.getLogger(__name__)
 

@@ -22,10 +22,9 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from gistbench._errors import UserError
 from gistbench._files import file_checksum
 from gistbench._user_code import UserCode, syntax_nodes
-from gistbench.harness.data.dataset import standard_table
 from gistbench.harness.methods.hardware import resolve_device
 from gistbench.harness.methods.method import SEED, Method, Options, installed_versions
-from gistbench.tables.cleaning import ColumnCleaner
+from gistbench.tables.cleaning import ColumnCleaner, standard_table
 
 # Part of the key of every factory's result: raise it when what a classifier is given changes.
 CONTRACT_VERSION = 1

@@ -14,12 +14,12 @@ from sklearn.pipeline import Pipeline
 
 from gistbench._errors import UserError
 from gistbench._spreadsheets import FORMULA_LEADS, as_text
-from gistbench.harness.data.dataset import encode_labels, standard_table
+from gistbench.harness.data.dataset import encode_labels
 from gistbench.harness.data.suites.own_table import labelled_rows
 from gistbench.harness.methods.method import Method
 from gistbench.harness.methods.pretrained import Pretrained
 from gistbench.harness.running.evaluation import class_probabilities, fit_model
-from gistbench.tables.cleaning import ColumnCleaner
+from gistbench.tables.cleaning import ColumnCleaner, standard_table
 from gistbench.tables.notation import is_number
 from gistbench.tables.table import TableFile, check_new_rows, find_column, read_file
 

@@ -10,9 +10,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from gistbench._errors import UserError
-from gistbench.harness.data.dataset import Dataset, encode_labels, standard_table
+from gistbench.harness.data.dataset import Dataset, encode_labels
 from gistbench.harness.data.splits import Split, grouped_folds, stratified_folds, temporal_folds
 from gistbench.harness.data.suite import FLOAT32_SCORING, Suite
+from gistbench.tables.cleaning import standard_table
 from gistbench.tables.notation import PADDED_CODE, is_number
 from gistbench.tables.table import find_column
 
