@@ -19,6 +19,7 @@ from gistbench.harness.data.suite import FLOAT32_SCORING, Suite
 from gistbench.harness.methods.method import Options
 from gistbench.harness.running.plan import Scope
 from gistbench.harness.running.runner import score_models
+from gistbench.tables.cleaning import ColumnCleaner
 
 
 def tables(seed=0, n_rows=60):
@@ -63,6 +64,19 @@ def test_scoring_in_this_process_stores_what_a_worker_would():
     assert not score_models(models, tables(), Path("False"), Scope(1), in_process=True).pending
     with pytest.raises(UserError, match="no time limit"):
         score_models(models, tables(), Path("results"), in_process=True, timeout=1)
+
+
+def test_methods_share_a_splits_cleaning_and_not_its_tables(monkeypatch):
+    Path("own.py").write_text(
+        f"{Path('own.py').read_text()}\nclass Spoils(LogisticRegression):\n"
+        "    def fit(self, X, y): X[:] = 0; return super().fit(X, y)"
+    )
+    score("own.py:linear", tables(), "alone", 1)
+    fit, fits = ColumnCleaner.fit, []
+    monkeypatch.setattr(ColumnCleaner, "fit", lambda *args: fits.append(1) or fit(*args))
+    score_models(["own.py:Spoils", "own.py:linear"], tables(), Path("results"), Scope(1), in_process=True)
+    assert list(load_results(models=["linear"])["log_loss"]) == list(load_results("alone")["log_loss"])
+    assert len(fits) == 2
 
 
 def test_each_milestone_of_a_run_is_a_method(write_checkpoint):

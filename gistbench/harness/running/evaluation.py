@@ -1,10 +1,12 @@
 """One method on one split. It touches no results folder, so it can run in any process."""
 
+import pickle
 import random
 import sys
 import textwrap
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -48,21 +50,43 @@ class Assignment:
         return Result(Outcome(method.digest, self.digest, failure=textwrap.shorten(text, 400)), None)
 
 
-def evaluate(method: Method, dataset: Dataset, assignment: Assignment) -> Result:
+class Prepared(NamedTuple):
+    """A split's tables as a classifier is given them, and the seconds that each took."""
+
+    X_train: Any
+    X_test: Any
+    train_s: float
+    test_s: float
+
+
+def prepare(dataset: Dataset, fold: int, pickled_steps: bytes) -> Prepared:
+    """The steps are pickled so that equal ones are equal keys in a cache."""
+    (X_train, X_test), steps = dataset.tables(fold), [step for _, step in pickle.loads(pickled_steps)]
+    started = time.perf_counter()
+    for step in steps:
+        X_train = step.fit_transform(X_train)
+    fitted = time.perf_counter()
+    for step in steps:
+        X_test = step.transform(X_test)
+    return Prepared(X_train, X_test, fitted - started, time.perf_counter() - fitted)
+
+
+def evaluate(
+    method: Method, dataset: Dataset, assignment: Assignment, prepare: Callable[..., Prepared] = prepare
+) -> Result:
     """Raises whatever the method raises."""
-    X_train, X_test = dataset.tables(assignment.fold)
     split = dataset.splits[assignment.fold]
     y_train, y_test = dataset.y[split.train], dataset.y[split.test]
     model, tuning = method.build(), None
     if method.search_seconds and dataset.search_splits:
         tuning = assignment.tuning or _search_once(method.build(), dataset)
         model.set_params(classifier=model[-1].with_settings(tuning["settings"]))
+    prepared = prepare(dataset, assignment.fold, pickle.dumps(model.steps[:-1]))
     started = time.perf_counter()
-    fit_model(model, X_train, y_train)
+    fit_model(model[-1:], prepared.X_train, y_train)
     fitted = time.perf_counter()
-    probabilities = class_probabilities(model, X_test, y_train, len(dataset.classes)).astype(
-        assignment.scoring.precision
-    )
+    probabilities = class_probabilities(model[-1:], prepared.X_test, y_train, len(dataset.classes))
+    probabilities = probabilities.astype(assignment.scoring.precision)
     finished = time.perf_counter()
     if method.search_seconds and tuning is None:
         tuning = {"protocol": "nested", **model[-1].search_}
@@ -72,8 +96,8 @@ def evaluate(method: Method, dataset: Dataset, assignment: Assignment) -> Result
         metric_error=assignment.scoring.error(y_test, probabilities),
         log_loss=assignment.scoring.log_loss(y_test, probabilities),
         calibration_error=calibration_error(y_test, probabilities),
-        time_train_s=fitted - started,
-        time_infer_s=finished - fitted,
+        time_train_s=prepared.train_s + fitted - started,
+        time_infer_s=prepared.test_s + finished - fitted,
         tuning=tuning,
         environment=describe_environment(method.device),
     )

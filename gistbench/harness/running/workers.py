@@ -12,6 +12,8 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from copy import deepcopy
+from functools import lru_cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import LifoQueue
@@ -24,7 +26,7 @@ from tqdm import tqdm
 from gistbench.harness.data.dataset import Dataset
 from gistbench.harness.methods.hardware import n_cores, n_threads, resolve_device, visible_gpus
 from gistbench.harness.methods.method import Method
-from gistbench.harness.running.evaluation import Assignment, Result, evaluate
+from gistbench.harness.running.evaluation import Assignment, Prepared, Result, evaluate, prepare
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +92,8 @@ class InProcessPool:
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="gistbench-")
         self._methods: dict[str, Method] = {}
+        # Cleaning a small table takes as long as a small network does, and is the same for all of them.
+        self._prepared = lru_cache(maxsize=4)(prepare)
 
     def submit(self, method: Method, dataset: Dataset, assignment: Assignment) -> Future[Result]:
         result: Future[Result] = Future()
@@ -97,13 +101,17 @@ class InProcessPool:
             with contextlib.redirect_stdout(sys.stderr):
                 if method.digest not in self._methods:
                     self._methods[method.digest] = method.unpack(Path(self._folder.name))
-                result.set_result(evaluate(self._methods[method.digest], dataset, assignment))
+                result.set_result(evaluate(self._methods[method.digest], dataset, assignment, self._own_copy))
         except (Exception, SystemExit) as error:
             result.set_result(assignment.failed(method, error))
         return result
 
     def close(self) -> None:
         self._folder.cleanup()
+
+    def _own_copy(self, *key: Any) -> Prepared:
+        """A method may write to its tables."""
+        return deepcopy(self._prepared(*key))
 
 
 class Worker:
