@@ -84,9 +84,8 @@ def test_each_milestone_of_a_run_is_a_method(write_checkpoint):
 
     for step in (9, 10):
         network, card = load_checkpoint(path := write_checkpoint(Path(f"a/checkpoints/{step:07d}/gist.safetensors")))
-        save_checkpoint(
-            path, network, replace(card, step=step, training={"tables_seen": 8 * step, "seconds": step / 2})
-        )
+        training = {"tables_seen": 8 * step, "seconds": step, "own_seconds": step / 2}
+        save_checkpoint(path, network, replace(card, step=step, training=training))
     score("a/checkpoints", tables(), n_splits=1, members=1)
     rows = load_results().query("dataset == 'two'").sort_values("step")
     assert rows[["method", "step", "tables_seen", "train_seconds", "milestone"]].to_numpy().tolist() == [

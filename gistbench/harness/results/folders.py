@@ -125,7 +125,9 @@ def _method_columns(digest: str, environments: pd.Series, stores: list[ResultSto
     }
     columns = {"digest": digest, "n_parameters": method["n_parameters"], "provenance": json.dumps(provenance)}
     training = card.get("training") or {}
-    columns |= {"tables_seen": training.get("tables_seen"), "train_seconds": training.get("seconds")}
+    # Cards of release 0.1.0 know only the time of all the models that were trained together.
+    seconds = training.get("own_seconds", training.get("seconds"))
+    columns |= {"tables_seen": training.get("tables_seen"), "train_seconds": seconds}
     return columns | {name: card.get(name) for name in CARD_COLUMNS}
 
 

@@ -61,13 +61,12 @@ class Prepared(NamedTuple):
 
 def prepare(dataset: Dataset, fold: int, pickled_steps: bytes) -> Prepared:
     """The steps are pickled so that equal ones are equal keys in a cache."""
-    (X_train, X_test), steps = dataset.tables(fold), [step for _, step in pickle.loads(pickled_steps)]
+    (X_train, X_test), steps = dataset.tables(fold), pickle.loads(pickled_steps)
     started = time.perf_counter()
-    for step in steps:
+    for _, step in steps:
         X_train = step.fit_transform(X_train)
     fitted = time.perf_counter()
-    for step in steps:
-        X_test = step.transform(X_test)
+    X_test = _transformed(X_test, steps)
     return Prepared(X_train, X_test, fitted - started, time.perf_counter() - fitted)
 
 
@@ -110,7 +109,7 @@ def fit_model(model: Pipeline, X: pd.DataFrame, y: np.ndarray) -> None:
     random.seed(SEED)
     np.random.seed(SEED)  # noqa: NPY002
     if "torch" in sys.modules:
-        sys.modules["torch"].default_generator.manual_seed(SEED)
+        sys.modules["torch"].manual_seed(SEED)
     for _, step in model.steps[:-1]:
         X = step.fit_transform(X)
     model[-1].fit(X, y)
@@ -118,9 +117,7 @@ def fit_model(model: Pipeline, X: pd.DataFrame, y: np.ndarray) -> None:
 
 def class_probabilities(model: Pipeline, X: pd.DataFrame, y_train: np.ndarray, n_classes: int) -> np.ndarray:
     """Checked, with a column for every class. A class with no training row gets zero."""
-    with warnings.catch_warnings(action="ignore", category=NewValueWarning):
-        for _, step in model.steps[:-1]:
-            X = step.transform(X)
+    X = _transformed(X, model.steps[:-1])
     predicted = np.asarray(model[-1].predict_proba(X), dtype=np.float64)
     trained_on = np.unique(y_train)
     classes = np.asarray(getattr(model[-1], "classes_", trained_on))
@@ -135,6 +132,13 @@ def class_probabilities(model: Pipeline, X: pd.DataFrame, y_train: np.ndarray, n
     probabilities = np.zeros((len(X), n_classes))
     probabilities[:, classes.astype(int)] = predicted
     return probabilities
+
+
+def _transformed(X: Any, steps: list[tuple[str, Any]]) -> Any:
+    with warnings.catch_warnings(action="ignore", category=NewValueWarning):
+        for _, step in steps:
+            X = step.transform(X)
+    return X
 
 
 def _search_once(model: Pipeline, dataset: Dataset) -> dict[str, Any]:

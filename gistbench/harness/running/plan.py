@@ -117,7 +117,8 @@ def _request_dataset(source: Source, name: str, n_splits: int | None) -> Dataset
         tasks=[Assignment.of(dataset, fold, source.suite.scoring).digest for fold in range(len(splits))],
         splits_official=source.suite.official_splits[name],
         problem_type=dataset.problem_type,
-        n_rows=len(dataset.X),
+        # Each split of a synthetic dataset is a task with rows of its own.
+        n_rows=len(dataset.X) // (len(dataset.splits) if dataset.generator else 1),
         n_features=dataset.X.shape[1],
         n_classes=len(dataset.classes),
         regime=dataset.regime,
