@@ -19,6 +19,8 @@ from prior.task import Task, checked_task, task_of_pair
 
 _OWN_ARM = re.compile(r"(?P<label>\w[\w.+-]*)=(?P<target>.+:\w+)")
 _SIZES = ("n_rows", "n_context", "n_features", "n_classes")
+# A function that is not told how many classes to make may make as many as the networks have logits.
+_NETWORK_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ def _own_task(arm: Arm, code: UserCode, seed: int, asked: dict[str, Any]) -> tup
         raise UserError(f"Arm {arm.name!r} raised {type(error).__name__} for seed {seed}: {error}") from error
     finally:
         HANDED_OUT.reset(noting)
+    if asked["n_classes"] is not None and not _takes(code, "n_classes"):
+        asked = asked | {"n_classes": max(asked["n_classes"], _NETWORK_CLASSES)}
     is_pair = isinstance(made, tuple | list) and len(made) == 2
     try:
         if not (is_pair or isinstance(made, Task)):

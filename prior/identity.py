@@ -7,7 +7,7 @@ from pathlib import Path
 # Digests of source that draws the very tasks of the first release. tests/prior/test_identity.py holds both ends: that
 # today's source is listed, and that its tasks are still those. A change to the tasks belongs behind an option.
 RELEASED_DRAWS = {
-    "59b489757890",
+    "b74d7da7fd0d",
 }
 
 

@@ -50,7 +50,7 @@ def checked_task(
     """A task from outside the prior, with its X still to be scaled. It must be whole, and of the sizes asked for."""
     X, y, targets = np.asarray(task.X, np.float64), np.asarray(task.y), np.asarray(task.targets, np.float32)
     _require(X.ndim == 2 and len(X) == n_rows, f"X must be ({n_rows} rows, features), not {X.shape}.")
-    _require(1 <= X.shape[1] <= (n_features or np.inf), f"X has {X.shape[1]} features; {n_features} were asked for.")
+    _require(1 <= X.shape[1] <= (n_features or np.inf), f"X has {X.shape[1]} features; n_features is {n_features}.")
     _require(np.isfinite(X).any() and not np.isinf(X).any(), "X must hold finite numbers, with NaN for gaps.")
     _require(
         targets.ndim == 2 and len(targets) == n_rows, f"targets must be ({n_rows} rows, classes), not {targets.shape}."

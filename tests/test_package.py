@@ -1,27 +1,20 @@
 """The package as a user gets it: built from its sdist, installed outside the checkout, among the user's own files."""
 
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from sklearn.datasets import load_iris
 
-from gistbench import __version__, load_results
+from gistbench import GistClassifier, __version__, load_results
 from gistbench.models.card import read_card
 
 ROOT = Path(__file__).parents[1]
-OWN_ARM = """
-import numpy as np
-from gistbench import Task
-
-def planes(config, seed, n_rows, n_context, n_features, n_classes):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(n_rows, n_features))
-    p = 1 / (1 + np.exp(-X @ rng.normal(size=n_features)))
-    return Task(X, (rng.random(n_rows) < p).astype(int), n_context, np.c_[1 - p, p], kind="terminal")
-"""
 
 
 @pytest.fixture(scope="module")
@@ -68,13 +61,20 @@ def test_the_main_job_runs_beside_files_that_share_our_names(run, site, tmp_path
     assert f"{tmp_path / 'analysis.py'} hides" in scripted.stderr
 
 
-def test_an_arm_of_the_users_trains(run, site, tmp_path):
-    (tmp_path / "mine.py").write_text(OWN_ARM)
-    short = "stages = [{steps = 2, min_rows = 64, max_rows = 64}]"
-    flags = ["--arch", "tabswift", "--set", "reuse=1", "--set", short, "--no-scores", "--out", "run"]
-    trained = run(site / "bin" / "gistbench", "train", "--arm", "planes=mine.py:planes", *flags)
+def test_the_examples_train_together(run, site, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
+    arms = {"blobs": "own_generator.py:blobs"} | ({"theirs": "tabicl_prior.py:tables"} if find_spec("tabicl") else {})
+    short = "stages = [{steps = 2, tables_per_group = 1, min_rows = 64, max_rows = 64}]"
+    flags = ["--arch", "own_network.py:Neighbours", "--loss", "own_loss.py:focal", "--out", "run"]
+    flags += ["--no-scores", "--workers=0"]
+    flags += [f"--set={change}" for change in (short, "max_features=6", "sizes.width=12", "arm.gaps=0.2")]
+    trained = run(site / "bin" / "gistbench", "train", *(f"--arm={name}={file}" for name, file in arms.items()), *flags)
     assert trained.returncode == 0, trained.stderr
-    assert read_card(tmp_path / "run" / "final" / "planes-tabswift.safetensors").arm == "planes"
+    finals = sorted((tmp_path / "run" / "final").iterdir())
+    assert [read_card(file).arm for file in finals] == list(arms)
+    X, y = load_iris(return_X_y=True)
+    model = GistClassifier(finals[0], arch=f"{tmp_path / 'own_network.py'}:Neighbours")
+    assert model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.75
 
 
 @pytest.mark.parametrize("command", ["", "run", "report", "train", "variance", "predict", "prior", "models", "fetch"])

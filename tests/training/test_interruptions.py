@@ -3,15 +3,20 @@
 import errno
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
+from gistbench.models.card import read_card
+from training.hardware import Hardware
+from training.plan import Request, plan_run
 from training.run_folder import RunFolder
-from training.train import Learner
+from training.train import Diverged, Learner, train
 
 ARMS = ["--arm", "hard", "--arm", "gist", "--arm", "channel"]
 WORKER = ["--workers", "1"]
@@ -108,3 +113,47 @@ def test_a_folder_takes_one_trainer_and_one_recipe(cli, tiny, finished):
         assert "Another trainer" in cli(*tiny, "--out", finished)[2]
     status, _, error = cli(*tiny, "--out", finished, "--set", "stages.2.learning_rate=0.1")
     assert (status, "stages.2.learning_rate is 0.0004 there and 0.1 here" in error) == (2, True)
+
+
+def flip_a_byte(file):
+    content = bytearray(file.read_bytes())
+    content[-2] ^= 1
+    file.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("saves/0000008/gist-tabswift.optimiser", flip_a_byte),
+        ("saves/0000008/gist-tabswift.safetensors", flip_a_byte),
+        ("roster.json", lambda file: file.write_text("")),
+        ("roster.json", lambda file: file.write_text("[]")),
+        ("losses/gist-tabswift.csv", lambda file: file.write_text("")),
+        ("losses/gist-tabswift.csv", lambda file: file.write_text("step,loss\n\0\0\0")),
+    ],
+)
+def test_a_damaged_file_is_named(cli, finished, tmp_path, name, damage):
+    run = shutil.copytree(finished, tmp_path / "run")
+    damage(run / name)
+    status, _, error = cli("train", "--out", run, "--no-scores")
+    assert (status, "damaged" in error, str((run / name).with_suffix("")) in error) == (2, True, True), error
+
+
+def test_probes_run_at_their_steps_once_each_even_if_a_stop_comes_first(tiny, tmp_path, monkeypatch):
+    hardware, probed = Hardware(torch.device("cpu")), []
+    run = plan_run(Request(tmp_path, arch="tabswift", config=Path(tiny[4]), arms=["hard"], score_every=3), hardware)
+
+    def probe(model):
+        probed.append(read_card(model.checkpoint).step)
+        return {"training": float(model.network.training)}
+
+    during_update(monkeypatch, 3, lambda _: os.kill(os.getpid(), signal.SIGTERM))
+    assert (train(run, hardware, [probe]), probed) == (signal.SIGTERM, [])
+    during_update(monkeypatch, 7, lambda learner: learner.network.x_linear.bias.data.fill_(torch.nan))
+    with pytest.raises(Diverged) as caught:
+        train(run, hardware, [probe])
+    assert caught.value.labels == ["hard-tabswift"]
+    monkeypatch.undo()
+    assert (train(run, hardware, [probe]), probed) == (None, [3, 6, 8])
+    scores = (tmp_path / "scores" / "hard-tabswift.csv").read_text().split()
+    assert scores == ["step,tables_seen,training", "3,12,0.0", "6,24,0.0", "8,28,0.0"]

@@ -12,8 +12,11 @@ from hypothesis import strategies as st
 
 from gistbench import Task
 from gistbench.models.architectures import ARCHITECTURES, find_architecture
+from gistbench.models.card import read_card
+from gistbench.models.catalogue import locate_checkpoint, shipped_models
 from training.data import (
     STEPS_PER_PASS,
+    Batch,
     GroupKey,
     _draw_shape,
     augmented,
@@ -22,10 +25,10 @@ from training.data import (
     generate_group,
     groups_of_step,
 )
-from training.hardware import Hardware
+from training.hardware import Hardware, start_hardware
 from training.optimisers import Muon
 from training.plan import plan_arms
-from training.recipe import PRESETS, overridden, preset_recipe
+from training.recipe import PRESETS, overridden, preset_recipe, recipe_from_settings
 from training.run_folder import Run
 from training.train import Learner, table_losses
 
@@ -140,3 +143,50 @@ def test_arms_take_each_beta_and_hard_takes_none():
     run = run_of(preset_of("tabicl", "cpu"), ["hard", "gist"], [0.15, 0.3])
     labels = [run.label(arm, 2) for arm in run.arms]
     assert labels == ["hard-tabicl-seed2", "gist-tabicl-seed2", "gist-tabicl-beta0.3-seed2"]
+
+
+@pytest.mark.parametrize("model", shipped_models())
+def test_shipped_models_keep_their_recipes_digest(model):
+    card = read_card(locate_checkpoint(model))
+    assert recipe_from_settings(card.training["recipe"]).digest == card.recipe
+
+
+def test_a_network_changes_its_presets(monkeypatch):
+    changes = {"cpu": {"mixed_precision": False, "stages": [{"steps": 9}]}}
+    monkeypatch.setattr(ARCHITECTURES["tabswift"], "preset_changes", changes)
+    assert preset_of("tabswift", "cpu") == replace(
+        CPU, mixed_precision=False, stages=(replace(CPU.stages[0], steps=9),)
+    )
+
+
+def test_recomputing_keeps_the_gradients_and_the_digest_and_stores_far_less():
+    paper, kept, gradients = preset_of("tabpfn", "paper"), Counter(), []
+    assert paper.recompute
+    assert paper.digest == replace(paper, recompute=False).digest
+    rng = np.random.default_rng(0)
+    X, targets = (
+        rng.standard_normal((1, 40, 6), np.float32),
+        np.eye(10, dtype=np.float32)[rng.integers(2, size=(1, 10))],
+    )
+    for recompute in (False, True):
+        run = run_of(replace(paper, sizes={"width": 12, "n_blocks": 4}, recompute=recompute, mixed_precision=False))
+        learner = Learner(run, run.arms[0], 0, Hardware(torch.device("cpu")))
+
+        def count(tensor, key=recompute):
+            kept[key] += tensor.numel()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+            learner.update([Batch(X, np.arange(30)[None] % 2, targets, np.array([2]))])
+        gradients.append([parameter.grad for parameter in learner.network.parameters()])
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
+    assert kept[True] < kept[False] / 5
+
+
+def test_a_containers_quota_limits_workers_and_threads(monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 4)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    monkeypatch.setattr(torch, "set_num_threads", (asked := []).append)
+    with start_hardware(torch.device("cpu"), None, compiled=False) as hardware, hardware.arm_threads(2) as threads:
+        threads.submit(int).result()
+        assert (hardware.n_workers, asked) == (2, [2])

@@ -52,7 +52,7 @@ def test_a_users_arm_gets_the_same_seeds_and_is_not_reused_unasked(cli, tiny, fi
     command = [*tiny, "--arm", f"mine={file}:copy", "--out", tmp_path / "run"]
     status, _, error = cli(*command, "--set", "reuse=2")
     assert (status, "reusable = True" in error) == (2, True)
-    assert cli(*command)[0] == 0
+    assert cli(*command, "--workers", 1)[0] == 0
     torch.testing.assert_close(weights(tmp_path / "run", "mine"), weights(finished, "gist"), rtol=0, atol=1e-5)
     file.write_text(OWN_ARM + "# edited\n")
     assert "has changed" in cli(*command)[2]

@@ -1,0 +1,184 @@
+"""A user's own network, generator and loss, and the identity that their code gives a model."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from gistbench._errors import UserError
+from gistbench.models.card import read_card
+from training.data import Batch, arm_of, fill_gaps
+from training.train import Learner, loss_of
+
+PIECES = """
+import numpy as np
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, width=4):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(1, width), nn.Dropout(0.5), nn.Linear(width, 10))
+
+    def forward(self, X, y_context):
+        return self.layers(X[:, y_context.shape[1] :, :1])
+
+class Gappy(Net):
+    reads_gaps = True
+
+class Leaky(Net):
+    def forward(self, X, y_context):
+        return super().forward(X - X.mean(1, keepdim=True), y_context)
+
+def tables(seed, n_rows, n_features, gaps=0.0):
+    rng = np.random.default_rng(seed)
+    X = 1e6 * rng.normal(size=(n_rows, n_features))
+    return np.where(rng.random(X.shape) < gaps, np.nan, X), np.where(X[:, 0] > 0, "yes", "no")
+
+def entropy(logits, targets):
+    return nn.functional.cross_entropy(logits, targets)
+
+def doubled(logits, targets):
+    return 2 * entropy(logits, targets)
+
+def unreduced(logits, targets):
+    return -targets * logits
+
+def detached(logits, targets):
+    return entropy(logits.detach(), targets)
+"""
+SHORT = "stages = [{steps = 4, groups_per_step = 1, tables_per_group = 1, min_rows = 32, max_rows = 32}]"
+
+
+@pytest.fixture
+def own(cli, tmp_path, monkeypatch):
+    """Train in a folder that holds mine.py."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(PIECES)
+
+    def train(out, *flags, arch="mine.py:Net"):
+        pieces = ["--arch", arch, "--arm", "mine=mine.py:tables", "--set", SHORT, "--set", "max_features=3"]
+        status, _, error = cli("train", *pieces, "--workers", 0, "--no-scores", "--out", out, *flags)
+        return status, error
+
+    return train
+
+
+def stop_at(monkeypatch, step):
+    update = Learner.update
+
+    def stopping(learner, batches):
+        if learner.step + 1 == step:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return update(learner, batches)
+
+    monkeypatch.setattr(Learner, "update", stopping)
+
+
+def stored(run, step=4):
+    return load_file(f"{run}/checkpoints/{step:07d}/mine-net.safetensors")
+
+
+def card(run, label="mine-net"):
+    return read_card(f"{run}/final/{label}.safetensors")
+
+
+def test_all_three_resume_from_the_folder_alone_with_dropout_and_averaged_weights(own, cli, monkeypatch):
+    flags = ["--loss", "mine.py:doubled", "--set", "arm.gaps=0.3", "--set", "sizes.width=12", "--set", "average=0.5"]
+    assert own("whole", *flags)[0] == 0
+    stop_at(monkeypatch, 2)
+    assert own("stopped", *flags)[0] == 128 + signal.SIGTERM
+    torch.manual_seed(99)
+    assert cli("train", "--out", "stopped", "--workers", 0, "--no-scores")[0] == 0
+    torch.testing.assert_close(stored("stopped"), stored("whole"), rtol=0, atol=0)
+    assert stored("whole")["module.layers.0.weight"].shape == (12, 1)
+
+
+def test_checkpoints_hold_the_mean_of_the_weights(own, tmp_path):
+    assert own("plain", "--milestones", 4)[0] == own("mean", "--milestones", 2, "--set", "average=1")[0] == 0
+    assert {int(folder.name) for folder in (tmp_path / "mean" / "checkpoints").iterdir()} == {0, 2, 4}
+    steps = [stored("plain", step) for step in (1, 2, 3, 4)]
+    expected = {name: sum(weights[name] for weights in steps) / 4 for name in steps[0]}
+    torch.testing.assert_close(stored("mean"), expected, rtol=0, atol=1e-6)
+    halved = {name: value.half() for name, value in stored("mean").items()}
+    torch.testing.assert_close(load_file("mean/final/mine-net.safetensors"), halved, rtol=0, atol=0)
+
+
+def test_a_loss_gets_each_tables_own_classes_and_is_what_is_minimised(own, tmp_path):
+    losses = {}
+    for name, flags in (("ours", []), *((name, ["--loss", f"mine.py:{name}"]) for name in ("entropy", "doubled"))):
+        assert own(name, *flags)[0] == 0
+        losses[name] = np.loadtxt(tmp_path / name / "losses" / "mine-net.csv", delimiter=",", skiprows=1)[:, 1]
+    np.testing.assert_allclose(losses["entropy"], losses["ours"], atol=1e-4)
+    assert losses["doubled"][0] == pytest.approx(2 * losses["ours"][0], abs=1e-5)
+    assert len({card(name).recipe for name in losses}) == 3
+    with pytest.raises(UserError, match="Give --loss"):
+        loss_of(card("doubled"), "mine.py:entropy")
+
+
+def test_gaps_reach_only_a_network_that_reads_them(own):
+    assert own("filled", "--set", "arm.gaps=0.3")[0] == 0
+    status, error = own("raw", "--set", "arm.gaps=0.3", arch="mine.py:Gappy")
+    assert (status, "not finite at step 1" in error) == (2, True)
+    X = np.array([[[1, np.nan], [np.nan, np.nan], [3, np.nan], [np.nan, 7], [50, np.nan]]], np.float32)
+    filled = fill_gaps(Batch(X, np.zeros((1, 3)), None, None)).X
+    assert (filled.dtype, filled.tolist()) == (np.float32, [[[1, 0], [2, 0], [3, 0], [2, 7], [50, 0]]])
+
+
+def test_an_edit_is_never_one_more_seed(own, tmp_path):
+    (tmp_path / "arm.py").write_text("import constants\n" + PIECES)
+    (tmp_path / "constants.py").write_text("A = 1")
+    arm = ["--arm", "other=arm.py:tables"]
+    assert own("run", *arm)[0] == 0
+    assert arm_of(card("run", "other-net"), arm[1]).name == "other"
+    (tmp_path / "constants.py").write_text("A = 2")
+    assert "code of arm 'other' has changed" in own("run", *arm, "--seed", 1)[1]
+    for named in (None, arm[1]):
+        with pytest.raises(UserError, match="Give --arm other="):
+            arm_of(card("run", "other-net"), named)
+
+    (tmp_path / "mine.py").write_text(PIECES.replace("0.5", "0.4"))
+    assert "code of the network has changed" in own("run", "--seed", 1)[1]
+    assert own("edited")[0] == own("set", "--set", "arm.gaps=0.1")[0] == 0
+    assert len({card(run).recipe for run in ("run", "edited", "set")}) == 3
+
+
+def test_a_change_to_our_prior_makes_another_recipe(own, monkeypatch):
+    assert own("before")[0] == 0
+    for module in ("recipe", "plan"):
+        monkeypatch.setattr(f"training.{module}.source_digest", lambda: "edited")
+    assert "code of the prior has changed" in own("before", "--seed", 1)[1]
+    assert own("after")[0] == 0
+    assert card("after").recipe != card("before").recipe
+
+
+def test_init_needs_the_class_again(own, cli):
+    assert own("first", "--set", "sizes.width=6")[0] == 0
+    assert "--arch mine.py:Net" in cli("train", "--init", "first", "--out", "second")[2]
+    assert own("second", "--init", "first")[0] == 0
+    started = {name: value.half() for name, value in stored("second", 0).items()}
+    torch.testing.assert_close(started, load_file("first/final/mine-net.safetensors"), rtol=0, atol=0)
+    assert card("second").sizes == {"width": 6}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--arch", "mine.py:Leaky"], "one query affects another"),
+        (["--set", "sizes.depth=2"], "depth"),
+        (["--loss", "mine.py:unreduced"], "must return a scalar"),
+        (["--loss", "mine.py:detached"], "no gradient"),
+        (["--loss", "mine.py:absent"], "no function"),
+        (["--set", "arm.gap=0.1"], "takes an argument 'gap'"),
+        (["--set", "arm.n_rows=5"], "cannot be set"),
+        (["--set", "arm.gaps=1.0"], "finite numbers"),
+        (["--arm", "wrong=mine.py:Net"], "must take (config, seed"),
+    ],
+)
+def test_mistakes_are_named_before_anything_is_written(own, tmp_path, flags, message):
+    status, error = own("run", *flags)
+    assert (status, message in error) == (2, True), error
+    assert not (tmp_path / "run").exists()
