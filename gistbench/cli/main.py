@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from gistbench import __version__
+from gistbench._errors import UserError
 
 COMMANDS = {
     "run": "benchmark models on a suite of real tables",
@@ -52,7 +53,7 @@ def _log_to_stderr() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command. Packages report what a user can mend as `ValueError` or `OSError`."""
+    """Run one command. Packages report what a user can mend as `UserError` or `OSError`; all else is our bug."""
     args = _parse(sys.argv[1:] if argv is None else argv)
     _log_to_stderr()
     try:
@@ -61,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, `head` for one, has left; Python would complain again as it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ValueError, OSError) as error:
+    except (UserError, OSError) as error:
         if os.environ.get("GISTBENCH_TRACEBACK"):
             raise
         print(f"gistbench: {error}", file=sys.stderr)

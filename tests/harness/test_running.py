@@ -244,3 +244,9 @@ def test_a_mistake_gets_a_short_message(cli, arguments, message):
     assert (status, out) == (2, "")
     assert message in err
     assert not Path("results").exists()
+
+
+def test_a_bug_of_ours_is_not_shown_as_a_mistake(cli, monkeypatch):
+    monkeypatch.setattr("gistbench.harness.running.runner.plan_run", lambda *args, **options: int("a bug"))
+    with pytest.raises(ValueError, match="a bug"):
+        cli("run", "--model", "lightgbm")

@@ -201,6 +201,15 @@ def test_beyondarena_downloads_the_papers_revision_over_a_broken_connection(cli,
     assert read_stored("beyondarena", "kick").X["day"][47] == pd.Timestamp("2024-02-17")
 
 
+def test_a_folder_with_words_for_numbers_is_named(cli):
+    Path("words/wine").mkdir(parents=True)
+    for part in talent.PARTITIONS:
+        np.save(f"words/wine/y_{part}.npy", np.arange(10) % 2)
+        np.save(f"words/wine/N_{part}.npy", np.full((10, 1), "many"))
+    status, _, err = cli("fetch", "talent", "--from", "words")
+    assert (status, "files of wine cannot be read" in err) == (2, True)
+
+
 def test_a_damaged_container_is_named(cli):
     shutil.copytree(CONTAINERS, "containers")
     next(Path("containers").glob(f"kick/*/{beyondarena.SPLITS}")).write_text(json.dumps({}))

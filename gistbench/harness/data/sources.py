@@ -47,7 +47,12 @@ class Source:
 
     def load(self, name: str) -> Dataset:
         if name in self._readers:
-            return self._readers[name]()
+            try:
+                return self._readers[name]()
+            except UserError:
+                raise
+            except (ValueError, TypeError) as error:  # What numpy and pandas say of files with the wrong content.
+                raise UserError(f"The files of {name} cannot be read ({error}).\nGive {self.suite.layout}.") from error
         if not self.has(name):
             _download(self.suite, name)
         return read_stored(self.suite.name, name) if self.suite.remote else self.suite.obtain(name)
