@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import train_test_split
 
 from gistbench import PriorConfig, sample_task
-from gistbench.harness.data.suites.starter import NAMES, TABLES
+from gistbench.harness.data.suites.starter import STARTER, TABLES
 
 # A name, then training features, test features, training labels and test labels.
 Split = tuple[str, pd.DataFrame, pd.DataFrame, np.ndarray, np.ndarray]
@@ -18,7 +18,7 @@ ERROR_FLOOR = 0.01
 
 
 def starter_splits(seed: int = 0) -> Iterator[Split]:
-    for name in NAMES:
+    for name in STARTER.official_splits:
         X = pd.read_csv(TABLES / f"{name}.csv.gz")
         y = pd.factorize(X.pop("target"), sort=True)[0]
         yield name, *train_test_split(X, y, test_size=0.4, stratify=y, random_state=seed)

@@ -44,10 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def starter_error(checkpoint: Path, arch: "Architecture", device: str) -> float:
     """The geometric mean of one member's error on the first split of each starter table."""
     from gistbench.estimator.classifier import GistClassifier
-    from gistbench.harness.data.suites.starter import NAMES, STARTER, read_packaged
+    from gistbench.harness.data.suites.starter import STARTER
 
     errors = []
-    for dataset in map(read_packaged, NAMES):
+    for dataset in map(STARTER.obtain, STARTER.official_splits):
         train, test = dataset.splits[0].train, dataset.splits[0].test
         model = GistClassifier(checkpoint, n_estimators=1, device=device, arch=arch)
         model.fit(dataset.X.iloc[train], dataset.y[train])

@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 
 from gistbench import GistClassifier, load_results, make_model
 from gistbench.harness.data.suite import ScoringRule
-from gistbench.harness.data.suites.starter import read_packaged
+from gistbench.harness.data.suites.starter import STARTER
 from gistbench.harness.methods import pretrained
 from gistbench.harness.methods.method import Options
 from gistbench.harness.methods.names import resolve_method, resolve_methods
@@ -77,7 +77,7 @@ def test_a_training_run_is_scored_under_labels_of_its_own(cli, write_checkpoint)
     assert cli("run", "--datasets", "wine", "--splits", 1, "--model", "trial", "--members", 2)[0] == 0
     results = load_results().set_index("arm")
     assert results["method"].to_dict() == {"gist": "trial-gist-tabswift", "hard": "trial-hard-tabswift"}
-    data = read_packaged("wine")
+    data = STARTER.obtain("wine")
     X_train, X_test = data.tables(0)
     classifier = GistClassifier(path, n_estimators=2).fit(X_train, data.y[data.splits[0].train])
     expected = log_loss(data.y[data.splits[0].test], classifier.predict_proba(X_test))

@@ -6,7 +6,7 @@ import pytest
 
 from gistbench import load_results, tabarena_model
 from gistbench.harness.data.sources import Source
-from gistbench.harness.data.suites.starter import read_packaged
+from gistbench.harness.data.suites.starter import STARTER
 from gistbench.harness.data.suites.tabarena import TABARENA
 from gistbench.tables.cleaning import ColumnCleaner
 
@@ -26,7 +26,7 @@ def _autogluon(monkeypatch, tmp_path):
 def test_our_score_is_the_official_pipelines(cli, write_checkpoint, tmp_path, name):
     checkpoint = write_checkpoint(tmp_path / "tiny.safetensors")
     assert cli("run", "--datasets", name, "--splits", 1, "--model", checkpoint, "--members", 2)[0] == 0
-    official = runpy.run_path(BENCHMARK)["official_errors"](checkpoint, 2, read_packaged(name), 1, tmp_path)
+    official = runpy.run_path(BENCHMARK)["official_errors"](checkpoint, 2, STARTER.obtain(name), 1, tmp_path)
     assert list(load_results()["metric_error"]) == pytest.approx(official, abs=1e-6)
 
 

@@ -11,7 +11,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from gistbench import load_results, make_model
-from gistbench.harness.data.suites.starter import read_packaged
+from gistbench.harness.data.suites.starter import STARTER
 from gistbench.harness.methods.method import Options
 from gistbench.harness.methods.names import resolve_method
 from gistbench.harness.results.store import DatasetRequest, RunRequest
@@ -40,7 +40,7 @@ def test_scores_are_those_of_make_model_under_scikit_learns_metrics(cli):
     results = load_results()
     assert len(results) == 4
     for row in results.itertuples():
-        data = read_packaged(row.dataset)
+        data = STARTER.obtain(row.dataset)
         train, test = data.splits[row.fold].train, data.splits[row.fold].test
         p = make_model("own.py:linear").fit(data.X.iloc[train], data.y[train]).predict_proba(data.X.iloc[test])
         expected = 1 - roc_auc_score(data.y[test], p[:, 1]) if p.shape[1] == 2 else log_loss(data.y[test], p)

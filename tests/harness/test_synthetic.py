@@ -87,7 +87,7 @@ def test_an_edit_to_the_prior_gives_other_data(monkeypatch):
 def test_results_name_the_generator(tmp_path):
     source = Source(find_suite("synthetic"), chosen=["graph-00", "channel-01"])
     score_models(["lightgbm"], source, tmp_path / "results", Scope(n_splits=2), in_process=True)
-    found = load_results(tmp_path / "results")[["generator", "problem_type", "n_test", "status"]]
+    found = load_results(tmp_path / "results")[["generator", "problem_type", "n_rows", "status"]]
     assert (
-        found.to_numpy().tolist() == [["channel", "multiclass", 128, "ok"]] * 2 + [["graph", "binary", 128, "ok"]] * 2
+        found.to_numpy().tolist() == [["channel", "multiclass", 256, "ok"]] * 2 + [["graph", "binary", 192, "ok"]] * 2
     )

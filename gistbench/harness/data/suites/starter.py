@@ -10,4 +10,3 @@ TABLES = Path(__file__).with_name("starter_tables")
 N_FOLDS = 5
 
 STARTER = packaged_suite("starter", TABLES, N_FOLDS, partial(stratified_folds, n_folds=N_FOLDS))
-NAMES, read_packaged = tuple(STARTER.official_splits), STARTER.obtain
