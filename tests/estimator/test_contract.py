@@ -30,6 +30,11 @@ from threadpoolctl import threadpool_info
         ("class_weight", "even", "class_weight must be"),
         ("class_weight", {0: -1}, "class_weight must be"),
         ("class_weight", {"typo": 2}, "class_weight names .*typo"),
+        ("class_weight", {0: "high"}, "class_weight must be"),
+        ("temperature", 0, "temperature must be"),
+        ("fine_tune", True, "fine_tune must be a number of seconds"),
+        ("fine_tune_steps", 2.5, "fine_tune_steps must be"),
+        ("arch", "tabnet", "Unknown architecture"),
         ("device", "gpu", "device='gpu' is not available"),
         ("device", "cuda:99", "device='cuda:99' is not available"),
         ("random_state", "seed", "random_state must be"),
@@ -131,3 +136,29 @@ def test_the_prediction_version_is_read_without_torch():
 def test_cuda_agrees_with_the_cpu(tiny, table):
     on_cpu, on_cuda = (tiny(device=device).fit(*table).predict_proba(table[0]) for device in ("cpu", "cuda"))
     assert_allclose(on_cuda, on_cpu, atol=1e-4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_fitted_estimator_predicts_in_a_forked_pool():
+    code = """
+import multiprocessing, numpy as np, torch
+from gistbench import GistClassifier
+from gistbench.models import kernels
+kernels.ENABLED = False
+torch.set_num_threads(2)
+X = np.random.default_rng(0).normal(size=(300, 5))
+classifier = GistClassifier(n_estimators=1).fit(X, X[:, 0] > 0)
+expected = classifier.predict_proba(X)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert np.allclose(pool.apply_async(classifier.predict_proba, [X]).get(60), expected, atol=1e-4)
+assert torch.get_num_threads() == 2
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_probabilities_are_never_nan(tiny, table):
+    classifier = tiny().fit(*table)
+    classifier._inference.network.x_linear.weight.data.fill_(torch.inf)
+    for method in (classifier.predict_proba, classifier.embed):
+        with pytest.raises(ValueError, match="NaN or infinity"):
+            method(table[0])

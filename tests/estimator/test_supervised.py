@@ -1,5 +1,7 @@
 """Where the labels take part in preprocessing: the means of levels, and the columns that members see."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
 from gistbench import GistClassifier
+from gistbench.estimator import levels
 from gistbench.estimator.levels import N_FOLDS, NO_FOLD, PRIOR_ROWS, level_means
 
 
@@ -89,3 +92,17 @@ def test_a_very_wide_table_keeps_its_signal(signal):
     X, y = rng.normal(size=(400, 2000)), rng.integers(2, size=400)
     X += y[:, None] * (3 * (np.arange(2000) == 1234) if signal == "in one column" else 0.2)
     assert roc_auc_score(y[300:], GistClassifier().fit(X[:300], y[:300]).predict_proba(X[300:])[:, 1]) > 0.9
+
+
+def test_many_levels_with_many_classes_need_no_dense_table(monkeypatch):
+    rng = np.random.default_rng(0)
+    codes, folds = rng.integers(2000, size=20_000), np.arange(20_000) % 5
+    labels = np.where(rng.random(20_000) < 0.5, codes % 2, rng.integers(300, size=20_000))
+    dense = levels.level_means(codes, labels, folds, 2000)
+    monkeypatch.setattr(levels, "MAX_DENSE_CELLS", 1000)
+    tracemalloc.start()
+    found = levels.level_means(codes, labels, folds, 2000)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_allclose(found, dense, atol=1e-6)
+    assert peak < 2000 * 300 * 8 / 2

@@ -7,6 +7,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from gistbench._errors import UserError
 from gistbench._files import write_atomically
 from gistbench.models.card import ModelCard, read_card
 from gistbench.models.catalogue import DEFAULT_MODEL, shipped_models
@@ -80,3 +81,21 @@ def test_models_are_listed_and_shown(cli):
     assert shown["sizes"] == read_card(Path(shown["path"])).sizes
     status, _, error = cli("models", "show", "gist-tabical")
     assert status == 2 and DEFAULT_MODEL in error
+
+
+def test_no_damaged_byte_goes_unnoticed(arch, sizes, network, tmp_path):
+    save_checkpoint(tmp_path / "model", network, ModelCard(arch, sizes, arm="hard", train_seed=3))
+    content = (tmp_path / "model").read_bytes()
+    n_header = 8 + int.from_bytes(content[:8], "little")
+    for position in (*range(0, 700, 7), *range(700, n_header - 8, 97), *range(n_header, len(content), 4001), -1):
+        damaged = bytearray(content)
+        damaged[position] ^= 1
+        (tmp_path / "damaged").write_bytes(damaged)
+        with pytest.raises(UserError):
+            load_checkpoint(tmp_path / "damaged")
+
+
+def test_a_format_1_checkpoint_with_nan_in_it_is_refused(tmp_path):
+    (tmp_path / "model").write_bytes((FIXTURES / "tabicl-format-1.safetensors").read_bytes()[:-8] + b"\xff" * 8)
+    with pytest.raises(UserError, match="damaged"):
+        load_checkpoint(tmp_path / "model")

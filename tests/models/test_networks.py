@@ -142,3 +142,19 @@ def test_attention_in_bfloat16_is_exact_to_rounding_and_keeps_few_weights(monkey
     queries, keys, values = inputs.double()
     torch.testing.assert_close(found.double(), (queries @ keys.mT / 2).softmax(-1) @ values, atol=0.03, rtol=0)
     assert max(kept) <= limit
+
+
+@pytest.mark.parametrize(("n_batches", "n_heads", "length"), [(65_536, 1, 4), (60_000, 8, 104), (800, 8, 60_000)])
+def test_off_the_cpu_attention_stays_within_cudas_limits(monkeypatch, n_batches, n_heads, length):
+    shapes = []
+    monkeypatch.setattr(F, "scaled_dot_product_attention", lambda queries, *_: shapes.append(queries.shape) or queries)
+    queries = torch.empty(n_batches, n_heads, length, 16, device="meta")
+    assert layers.attend(queries, queries, queries).shape == queries.shape
+    largest = max(shape[0] for shape in shapes) * n_heads
+    assert largest < 65_536 and largest * -(-length // 128) * 128 * 32 <= 2**31
+
+
+def test_attention_in_batches_is_attention(monkeypatch):
+    monkeypatch.setattr(layers, "MAX_GRID", 6)
+    inputs = torch.randn(3, 7, 2, 5, 4, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(layers.attend_in_batches(*inputs), F.scaled_dot_product_attention(*inputs))
