@@ -26,13 +26,15 @@ MAX_TRAINING_ROWS = 2**17
 N_JUDGES = 4
 EPISODE_ROWS = 512
 QUERY_SHARE = 0.4
-LEARNING_RATE = 1e-3
+LEARNING_RATE = 3e-4
 WARM_UP_STEPS = 16
 # The average of the weights leans on about the last eighth of the steps.
 AVERAGING = 8
 # Checks grow further apart, since a short table is overfitted in tens of steps and a long one gains for thousands.
 FIRST_CHECK, CHECK_GROWTH = 8, 2
-PATIENCE = 3
+# Held-out rows often lose for a hundred steps before they gain. So it gives up only after this many checks in a row
+# without a gain, and this many passes over the rows.
+PATIENCE, MIN_PASSES = 3, 64
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ def fine_tune(
     before = best_losses = trial.losses(pretrained, device)
     deadline -= time.monotonic() - started  # The last check will take as long.
     best, best_step, next_check, n_failures = pretrained, 0, FIRST_CHECK, 0
+    min_steps = MIN_PASSES * max(1, len(trial.ensemble.labels) / EPISODE_ROWS)
     for step, average in enumerate(_training(pretrained, trial, device, rng), start=1):
         is_last = step >= max_steps or time.monotonic() >= deadline
         if step == next_check or is_last:
@@ -114,7 +117,7 @@ def fine_tune(
             n_failures += 1
             if (losses := trial.losses(average, device)).mean() < best_losses.mean():
                 best, best_step, best_losses, n_failures = copy.deepcopy(average), step, losses, 0
-            if is_last or n_failures == PATIENCE or time.monotonic() >= deadline:
+            if is_last or (n_failures >= PATIENCE and step >= min_steps) or time.monotonic() >= deadline:
                 break
     gains = before - best_losses
     return (best, best_step) if gains.mean() > gains.std() / math.sqrt(len(gains)) else (pretrained, 0)

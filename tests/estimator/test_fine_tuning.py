@@ -25,6 +25,7 @@ Y = X[:, 0] > 0
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
     monkeypatch.setattr(fine_tuning, "EPISODE_ROWS", 64)
+    monkeypatch.setattr(fine_tuning, "MIN_PASSES", 4)
     monkeypatch.setattr(fine_tuning, "LEARNING_RATE", 0.01)
 
 
@@ -62,7 +63,6 @@ def test_no_held_out_row_or_label_reaches_an_episode_even_through_repeats_or_lev
     assert len(trial.ensemble.labels) == 2 * (300 - len(trial.held_out))
     held_out = ensemble.normaliser(ensemble.encoder(trial.held_out))
     assert not np.isin(held_out[0, :, 0], trial.ensemble.features[0, :, 0]).any()
-    # Taken from all rows, the means would be the ensemble's.
     others = frame.drop(trial.held_out.index)
     shares = pd.Series(Y[others.index]).groupby(others["level"].to_numpy()).agg(["sum", "size"]) * 2
     expected = (shares["sum"] - shares["size"] * Y[others.index].mean()) / (shares["size"] + 5)

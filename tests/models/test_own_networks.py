@@ -174,6 +174,11 @@ def test_code_that_does_not_fit_the_weights_is_refused(mine):
         GistClassifier(arch=mine).fit(X, Y)
 
 
+def test_embeddings_without_a_head_say_what_to_add(mine):
+    with pytest.raises(UserError, match="method embed"):
+        GistClassifier("mine.safetensors", arch=mine).fit(X, Y).embed(X)
+
+
 def test_run_and_predict_take_it(mine, cli):
     flags = ["--target", "label", "--model", "mine.safetensors", "--arch", mine, "--members", 2]
     status, output, _ = cli("predict", "table.csv", "table.csv", *flags)
@@ -189,7 +194,7 @@ def test_edited_code_is_another_method(mine, caplog):
 
     first = digest()
     assert digest() == first and not caplog.records
-    Path("net.py").write_text(EXAMPLE.read_text().replace("1e-4", "1e-2"))
+    Path("net.py").write_text(EXAMPLE.read_text().replace("1e-3", "1e-2"))
     assert digest() != first and "differs from the code that trained" in caplog.text
 
 
