@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from analysis.report import breakdown_tables, noise_tables, pair_tables, ranking_tables, record_tables
+from analysis.report import breakdown_tables, curve_tables, noise_tables, pair_tables, ranking_tables, record_tables
 from analysis.report.document import Document, Table
 from analysis.report.study import Study
 from analysis.stats.scores import Shared
@@ -25,11 +25,18 @@ class Item(NamedTuple):
 _SEEDS = "a pair with two or more training seeds: train with --seed 0 --seed 1"
 _THREE_ARMS = "hard, channel and gist arms of one recipe and seed: train with all three"
 _A_BETA = "a pair whose second arm has a beta, as in --compare hard gist"
+_MILESTONES = "a pair that was scored along the way: give `run --model` a training run's checkpoints folder"
 _TIMES = "results with times or calibration errors, as `gistbench run` stores them"
 
 # In the order of a full report.
 TABLES = {
     "paired": Item(pair_tables.paired, "Comparison", "a pair: name one with --compare A B"),
+    "log-loss": Item(pair_tables.log_loss, "Comparison", "a pair with log losses on binary datasets: score it again"),
+    "generators": Item(breakdown_tables.generators, "Comparison", "a pair on the suite synthetic"),
+    "curves": Item(curve_tables.curves, "Learning curves", _MILESTONES, folded=True),
+    "gain": Item(curve_tables.gains, "Learning curves", _MILESTONES),
+    "equal-cost": Item(curve_tables.equal_cost, "Learning curves", f"unequal costs, and {_MILESTONES}"),
+    "noise": Item(noise_tables.noise, "Comparison", "a pair with two or more complete datasets"),
     "seeds": Item(noise_tables.seed_noise, "Comparison", _SEEDS),
     "attribution": Item(noise_tables.attribution, "Comparison", _THREE_ARMS),
     "leaderboard": Item(ranking_tables.leaderboards, "Leaderboard", _A_RANKING),
@@ -46,7 +53,7 @@ TABLES = {
     "provenance": Item(record_tables.provenance, "Provenance"),
     "splits": Item(record_tables.splits, "Splits"),
 }
-_SHORT = ["paired", "seeds", "attribution", "leaderboard"]
+_SHORT = ["paired", "log-loss", "generators", "curves", "gain", "equal-cost", "noise", "seeds", "attribution"]
 _FULL = [name for name in TABLES if name != "splits"]
 
 
@@ -62,7 +69,7 @@ def build_report(study: Study, names: Sequence[str] = (), full: bool = False) ->
     tables = {name: list(TABLES[name].build(study)) for name in chosen}
     notes = list(study.notes)
     for name in names:
-        if not tables[name]:
+        if not tables[name] and not (name == "paired" and study.contests):
             if (need := TABLES[name].needs) == _A_RANKING:
                 study.every_ranking[0].shared.require_some()
             if need:
@@ -76,6 +83,10 @@ def build_report(study: Study, names: Sequence[str] = (), full: bool = False) ->
             if ranking.shared.errors.empty:
                 notes.append(f"There is no ranking on {ranking.scope}. It needs {_A_RANKING}.")
                 coverage |= ranking.coverage
+    if "paired" in chosen and study.contests and not study.deciding:
+        notes.append(
+            "There is no verdict: synthetic tasks never decide. Score the models on real tables, as in screen."
+        )
     notes += [warning for contest in study.contests for warning in contest.pair.warnings()]
     notes += _gaps(coverage)
     return Report(
@@ -102,4 +113,5 @@ def _gaps(coverage: dict[tuple[str, str], Shared]) -> Iterator[str]:
 def _short(study: Study) -> list[str]:
     # On a single dataset, such as a user's own file, the choice of method often turns on time.
     single = any(len(scores.datasets) == 1 for scores in study.suites.values())
-    return [*_SHORT, "costs"] if single else _SHORT
+    has_seeds = any(contest.result.n_seeds > 1 for contest in study.contests)
+    return [name for name in _SHORT if has_seeds or name != "noise"] + ["leaderboard"] + ["costs"] * single

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from analysis.report.study import Contest
+from analysis.report.study import SYNTHETIC, Contest
+from analysis.stats.effect import as_change
+from analysis.stats.inference import Estimate
 from analysis.stats.scores import Shared
 from analysis.wording import number, printable, with_interval
 
@@ -47,6 +49,10 @@ def intervals(header: str, data: pd.DataFrame, name: str, spec: str, scale: floa
     return Cells(header, [with_interval(value, low, high, spec) for value, low, high in triples])
 
 
+def change_cells(effect: Estimate) -> dict[str, float]:
+    return dict(zip(("change", "change_low", "change_high"), as_change(effect), strict=True))
+
+
 def change_column(data: pd.DataFrame) -> Cells:
     return intervals("Error change %", data, "change", "+.1f", scale=100)
 
@@ -70,6 +76,10 @@ class Document:
     verdicts: list[Contest]
     tables: dict[str, list[Table]]  # name -> its parts, such as one for each suite
     notes: list[str]
+
+    @property
+    def headlines(self) -> list[Contest]:
+        return [contest for contest in self.verdicts if contest.suite != SYNTHETIC]
 
     @property
     def every_table(self) -> list[Table]:

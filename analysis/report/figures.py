@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from scipy.stats import studentized_range
 
+from analysis.report.curve_tables import curves_by_suite
 from analysis.report.pair_tables import differences_of
 from analysis.report.ranking_tables import costs_of
 from analysis.report.study import Contest, Ranking, Study, titled
@@ -75,7 +77,8 @@ def shortened(name: str, most: int = 36) -> str:
 def draw_figures(study: Study, tables: set[str] | None = None) -> list[Plot]:
     """Every figure that the results allow, or those that belong beside `tables`."""
     painters = {
-        "differences": (plot for contest in study.contests for plot in _differences(contest)),
+        "differences": (plot for contest in study.deciding for plot in _differences(contest)),
+        "curves": (_learning_curves(suite, data) for suite, data in curves_by_suite(study)),
         "leaderboard": (plot for ranking in study.rankings for plot in _critical_difference(ranking)),
         "costs": (plot for ranking in study.rankings for plot in _error_against_time(study, ranking)),
     }
@@ -124,6 +127,23 @@ def _differences(contest: Contest) -> Iterator[Plot]:
     axes.set_xlabel(textwrap.fill(f"Change in error; left favours {shortened(result.b)}", 50, break_on_hyphens=False))
     caption = f"The error of {result.b} relative to that of {result.a}."
     yield Plot("differences", titled(f"{contest.name} by dataset", contest.suite), caption, figure)
+
+
+def _learning_curves(suite: str, data: pd.DataFrame) -> Plot:
+    figure = Figure(figsize=(_WIDTH, 3.4))
+    axes = figure.subplots()
+    for (name, curve), colour in zip(data.groupby("runs", sort=False), cycle(COLOURS), strict=False):
+        # Step 0 has no place on a scale of logs.
+        curve = curve[curve["tables_seen"] > 0]
+        axes.fill_between(curve["tables_seen"], curve["error_low"], curve["error_high"], color=colour, alpha=0.2, lw=0)
+        # In a legend, matplotlib hides a label that starts with an underscore.
+        axes.plot(curve["tables_seen"], curve["error"], "o-", color=colour, markersize=3, label=f" {shortened(name)}")
+    axes.set(xscale="log", xlabel="Tables seen", ylabel="Error (geometric mean over datasets)")
+    axes.set_xticks(sorted({float(f"{tick:.2g}") for tick in np.geomspace(*axes.get_xlim(), 7)[1:-1]}))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    axes.minorticks_off()
+    axes.legend(frameon=False)
+    return Plot("curves", titled("Learning curves", suite), "Bands run from the best seed to the worst.", figure)
 
 
 def _critical_difference(ranking: Ranking) -> Iterator[Plot]:

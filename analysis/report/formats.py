@@ -27,7 +27,7 @@ def verdict_heading(contest: Contest) -> str:
 def to_text(document: Document) -> str:
     blocks = [
         f"{verdict_heading(contest)}: {contest.result.outcome.upper()}\n{_wrap(contest.result.verdict, '  ')}"
-        for contest in document.verdicts
+        for contest in document.headlines
     ]
     for table in document.every_table:
         blocks.append("\n".join(filter(None, [_wrap(table.title), _panels(table), _wrap(table.caption)])))
@@ -85,7 +85,7 @@ def _tabulate(columns: list[Cells], headers: list[str], cells: list[list[str]], 
 
 
 def to_markdown(document: Document) -> str:
-    blocks = [f"**{_escape(verdict_heading(each))}.** {_escape(each.result.verdict)}" for each in document.verdicts]
+    blocks = [f"**{_escape(verdict_heading(each))}.** {_escape(each.result.verdict)}" for each in document.headlines]
     for table in document.every_table:
         cells = [[_markdown_cell(column, row) for row in range(len(column.cells))] for column in table.columns]
         grid = _tabulate(table.columns, [_escape(column.header) for column in table.columns], cells, "pipe")
@@ -117,9 +117,19 @@ def to_json(document: Document) -> str:
         name: [{key: _plain(value) for key, value in row.items()} for row in _stacked(parts).to_dict("records")]
         for name, parts in document.tables.items()
     }
-    content = {"format_version": JSON_FORMAT_VERSION, "tables": tables, "notes": document.notes}
+    verdicts = [_verdict(contest) for contest in document.verdicts]
+    content = {"format_version": JSON_FORMAT_VERSION, "verdicts": verdicts, "tables": tables, "notes": document.notes}
     # DataFrame.to_json rounds to 15 digits at most.
     return json.dumps(content, indent=2, allow_nan=False, default=str) + "\n"
+
+
+def _verdict(contest: Contest) -> dict[str, object]:
+    """A comparison that gave no verdict has no figures, so that no program takes it for one."""
+    result = contest.result
+    values = [result.change, *result.change_interval, result.detectable]
+    figures = zip(("change", "low", "high", "detectable"), values, strict=True)
+    stated = {name: None if result.outcome == "no verdict" else _plain(value) for name, value in figures}
+    return {"variant": contest.variant, "suite": contest.suite, **stated}
 
 
 def _stacked(parts: list[Table]) -> pd.DataFrame:

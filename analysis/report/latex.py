@@ -38,7 +38,7 @@ _LONGEST_UNWRAPPED = 45
 def to_latex(document: Document) -> str:
     blocks = [_PREAMBLE]
     blocks += [
-        rf"\textbf{{{_escape(verdict_heading(each))}.}} {_escape(each.result.verdict)}" for each in document.verdicts
+        rf"\textbf{{{_escape(verdict_heading(each))}.}} {_escape(each.result.verdict)}" for each in document.headlines
     ]
     blocks += [_panel(table, panel) for table in document.every_table for panel in _panels(table.columns)]
     blocks += [_escape(note) for note in document.notes]

@@ -1,16 +1,16 @@
-"""Tables that need more runs than one pair: the noise between seeds, and where a gain comes from."""
+"""Tables that need more runs than one pair: the noise between seeds, its sources, and where a gain comes from."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from analysis.report.document import Table, change_column, keyed, numbers, text
+from analysis.report.document import Table, change_column, keyed, numbers, pair_column, text
 from analysis.report.pair_tables import by_suite
 from analysis.report.study import Contest, Study, extent, titled
-from analysis.stats.effect import estimate_effect, log_errors
-from analysis.stats.paired import as_change
-from analysis.stats.pairing import Side, arm_sides
+from analysis.stats.effect import as_change, estimate_effect, log_errors, noise_sources
+from analysis.stats.pairing import Pair, Side, sides_of
+from analysis.stats.variants import find_variant
 
 
 def seed_noise(study: Study) -> Iterator[Table]:
@@ -41,14 +41,34 @@ def seed_noise(study: Study) -> Iterator[Table]:
         )
 
 
+def noise(study: Study) -> Iterator[Table]:
+    for where, contests in by_suite(study):
+        rows = []
+        for contest in (each for each in contests if len(each.shared.datasets) > 1):
+            sources = noise_sources(contest.shared, contest.pair.a.methods, contest.pair.b.methods)
+            if total := np.nansum(list(sources.values())):
+                shares = {source: variance / total for source, variance in sources.items()}
+                rows.append({**contest.keys, "standard_error": np.sqrt(total), **shares})
+        if not rows:
+            continue
+        data = pd.DataFrame(rows)
+        columns = [pair_column(data), numbers("Std. error %", 100 * data["standard_error"], ".2f")]
+        columns += [numbers(f"{source.capitalize()} %", 100 * data[source], ".0f") for source in sources]
+        caption = (
+            "Shares of the variance of the change. More seeds shrink the first and the last, more datasets all but the "
+            "first. A source without a figure cannot be told from that of datasets."
+        )
+        yield Table(titled("Sources of noise", where), data, columns, caption)
+
+
 def attribution(study: Study) -> Iterator[Table]:
     """The `channel` arm has GIST's prior and Hard's labels, so it splits the gain in two."""
-    for contest in study.contests:
-        arms = _three_arms(study, contest)
+    for contest in study.deciding:
+        arms = _three_arms(contest)
         if arms is None:
             continue
         hard, channel, gist = arms
-        shared = study.suites[contest.suite].shared([method for side in arms for method in side.methods])
+        shared = contest.scores.shared([method for side in arms for method in side.methods])
         if shared.errors.empty:
             continue
         steps = {"prior": (hard, channel), "targets": (channel, gist), "both": (hard, gist)}
@@ -73,15 +93,16 @@ def attribution(study: Study) -> Iterator[Table]:
         )
 
 
-def _three_arms(study: Study, contest: Contest) -> tuple[Side, Side, Side] | None:
+def _three_arms(contest: Contest) -> tuple[Side, Side, Side] | None:
     """Hard, channel and GIST of one recipe, at the seeds that all three have."""
-    sides = {side.arm: side for side in (contest.pair.a, contest.pair.b)}
+    sides = {side["arm"]: side for side in (contest.pair.a, contest.pair.b)}
     if set(sides) != {"hard", "gist"}:
         return None
     hard, gist = sides["hard"], sides["gist"]
-    for channel in arm_sides(study.suites[contest.suite].methods, "channel"):
-        conditions = {(side.arch, side.stage, side.recipe) for side in (hard, channel, gist)}
+    for channel in sides_of(find_variant(contest.scores.models, "arm=channel", "channel")):
         seeds = [seed for seed in channel.runs if seed in hard.runs and seed in gist.runs]
-        if len(conditions) == 1 and channel.beta == gist.beta and seeds:
-            return hard.at(seeds), channel.at(seeds), gist.at(seeds)
+        if seeds and channel["beta"] == gist["beta"]:
+            hard_runs, channel_runs, gist_runs = (side.at(seeds) for side in (hard, channel, gist))
+            if not any(Pair(channel_runs, other).mismatches() for other in (hard_runs, gist_runs)):
+                return hard_runs, channel_runs, gist_runs
     return None

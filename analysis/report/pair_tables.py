@@ -9,6 +9,7 @@ import pandas as pd
 from analysis.report.document import (
     Cells,
     Table,
+    change_cells,
     change_column,
     intervals,
     keyed,
@@ -19,13 +20,16 @@ from analysis.report.document import (
 )
 from analysis.report.ranking_tables import ranked_table
 from analysis.report.study import Contest, Study, extent, titled
-from analysis.stats.effect import ERROR_FLOOR, log_ratios, wins_losses_ties
+from analysis.stats.effect import ERROR_FLOOR, estimate_effect, log_ratios, wins_losses_ties
 from analysis.stats.leaderboard import aggregates
+from analysis.stats.pairing import Pair
+from analysis.stats.scores import Shared
 from analysis.wording import p_text
 
 
 def by_suite(study: Study) -> Iterator[tuple[str, list[Contest]]]:
-    return ((suite, list(group)) for suite, group in groupby(study.contests, lambda contest: contest.suite))
+    """The pairs on real tables."""
+    return ((suite, list(group)) for suite, group in groupby(study.deciding, lambda contest: contest.suite))
 
 
 def paired(study: Study) -> Iterator[Table]:
@@ -44,8 +48,8 @@ def paired(study: Study) -> Iterator[Table]:
             "Each pair on its own complete datasets, with 95% intervals; a negative change favours the first named. "
             "Detect. is the smallest fall in error that the test would find four times in five."
         )
-        if len(study.contests) > 1:
-            caption += f" p is Holm-corrected across {len(study.contests)} pairs."
+        if len(contests) > 1:
+            caption += f" The change's interval, p and Detect. are corrected for {len(contests)} pairs."
         title = titled("Paired comparison", where) + (" (partial)" if data["partial"].any() else "")
         yield Table(title, data, columns, caption, {(each.suite, each.name): each.shared for each in contests})
 
@@ -65,10 +69,44 @@ def _paired_row(contest: Contest) -> dict[str, object]:
         "detectable": result.detectable,
         "failed_splits_a": result.failed_splits[0],
         "failed_splits_b": result.failed_splits[1],
+        "seeds_needed": result.seeds_needed,
+        "minutes_needed": result.minutes_needed,
         "partial": contest.shared.partial,
         "outcome": result.outcome,
         "verdict": result.verdict,
     }
+
+
+def log_loss(study: Study) -> Iterator[Table]:
+    """AUC moves only when two rows change places, so log loss is often the finer measure."""
+    for where, contests in by_suite(study):
+        rows = []
+        for contest in contests:
+            usual = study.suites[where].shared(methods := contest.pair.methods)
+            scores = study.in_log_loss(where, methods)
+            if scores is None or not (is_binary := usual.datasets["problem_type"] == "binary").any():
+                continue
+            if not (by_loss := scores.shared(methods)).datasets.index.equals(usual.datasets.index):
+                continue
+            views = [("1 - AUC", "binary", usual.only(is_binary)), ("log loss", "binary", by_loss.only(is_binary))]
+            for metric, kind, shared in views if is_binary.all() else [*views, ("log loss", "all", by_loss)]:
+                rows.append({**contest.keys, "metric": metric, "datasets": kind, **effect_row(contest.pair, shared)})
+        if rows:
+            data = pd.DataFrame(rows)
+            columns = [
+                pair_column(data),
+                text("Metric", data["metric"]),
+                text("Datasets", data["n_datasets"].astype(str) + " " + data["datasets"].replace("all", "in all")),
+                change_column(data),
+                numbers("Detect. %", 100 * data["detectable"], ".1f"),
+            ]
+            caption = "Choose the metric before looking: these 95% intervals are not corrected for the choice."
+            yield Table(titled("Log loss beside AUC", where), data, columns, caption)
+
+
+def effect_row(pair: Pair, shared: Shared) -> dict[str, float]:
+    effect = estimate_effect(shared, pair.a.methods, pair.b.methods)
+    return {"n_datasets": len(shared.datasets), **change_cells(effect), "detectable": -np.expm1(-effect.detectable)}
 
 
 def shared_wins(study: Study) -> Iterator[Table]:
@@ -98,10 +136,10 @@ def shared_wins(study: Study) -> Iterator[Table]:
 def budgets(study: Study) -> Iterator[Table]:
     """The paper's Tables 3 and 10: a control, then a row for each entropy budget."""
     sweeps: dict[tuple[object, ...], list[Contest]] = {}
-    for contest in study.contests:
+    for contest in study.deciding:
         a = contest.pair.a
-        if contest.pair.b.beta is not None:
-            control = (a.arm or a.name, a.arch, a.stage, a.recipe, a.beta)
+        if contest.pair.b["beta"] is not None:
+            control = (a.first.variant, a["stage"]) if a["arm"] else a.name
             sweeps.setdefault((contest.suite, control), []).append(contest)
     for contests in sweeps.values():
         suite = contests[0].suite
@@ -110,12 +148,14 @@ def budgets(study: Study) -> Iterator[Table]:
             continue
         metrics = aggregates(shared)[["auc", "log_loss"]]
         widest = max((contest.pair.a for contest in contests), key=lambda side: len(side.runs))
-        rows = [{"suite": suite, "method": widest.name, "beta": widest.beta, **metrics.loc[widest.methods].mean()}]
+        rows = [{"suite": suite, "method": widest.name, "beta": widest["beta"], **metrics.loc[widest.methods].mean()}]
         for contest in contests:
             a, b = contest.pair.a, contest.pair.b
             wins, losses, ties = wins_losses_ties(shared, a.methods, b.methods)
             record = {"wins": wins, "losses": losses, "ties": ties, "win_rate": wins / len(shared.datasets)}
-            rows.append({"suite": suite, "method": b.name, "beta": b.beta, **metrics.loc[b.methods].mean(), **record})
+            rows.append(
+                {"suite": suite, "method": b.name, "beta": b["beta"], **metrics.loc[b.methods].mean(), **record}
+            )
         data = pd.DataFrame(rows)
         columns = [
             text("Method", data["method"]),
@@ -147,7 +187,7 @@ def differences_of(contest: Contest) -> pd.DataFrame:
 
 
 def differences(study: Study) -> Iterator[Table]:
-    for contest in study.contests:
+    for contest in study.deciding:
         data = differences_of(contest)
         if data.empty:
             continue

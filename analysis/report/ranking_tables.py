@@ -9,7 +9,7 @@ from analysis.report.study import Ranking, Study, extent, titled
 from analysis.stats.effect import win_rate_matrix, wins_losses_ties
 from analysis.stats.leaderboard import anchor_of
 from analysis.stats.scores import DATASET, SPLIT
-from analysis.wording import seconds
+from analysis.wording import listed, seconds
 
 _COSTS = ["time_train_s", "time_infer_s", "calibration_error"]
 # With fewer, a method often wins or loses every split of a resample, and its Elo has no bound.
@@ -40,6 +40,8 @@ def leaderboards(study: Study) -> Iterator[Table]:
         )
         if kinds.sum() < _FEW_DATASETS:
             caption += " On so few datasets it means little."
+        if ranking.shared.unverified:
+            caption += f" The scores of {listed(ranking.shared.unverified)} do not record their data and splits."
         if data["win_rate"].notna().any():
             columns.append(numbers("Win %", 100 * data["win_rate"], ".1f"))
             caption += " Win % is against the paired control, on these splits."

@@ -1,12 +1,12 @@
 """Tables of what was run, rather than of how well it did."""
 
-import json
 from collections.abc import Iterator
 
 import pandas as pd
 
 from analysis.report.document import Table, keyed, numbers, text
 from analysis.report.study import Contest, Ranking, Study, titled
+from analysis.stats.variants import recorded
 
 
 def splits(study: Study) -> Iterator[Table]:
@@ -40,18 +40,13 @@ def failures(study: Study) -> Iterator[Table]:
 def provenance(study: Study) -> Iterator[Table]:
     data = pd.concat(scores.methods.reset_index() for scores in study.suites.values())
     data = data.drop_duplicates(["method", "digest", "provenance"], ignore_index=True)
+    data = data[data["milestone"] != 1].drop(columns="milestone")
     described = ["; ".join(_facts(row)) or "not recorded" for row in data.drop(columns="method").to_dict("records")]
     yield Table("Provenance", data, [text("Method", data["method"]), text("Made from", described)])
 
 
 def _facts(about: dict[str, object]) -> Iterator[str]:
-    recorded = about.pop("provenance")
-    if isinstance(recorded, str):
-        try:
-            details = json.loads(recorded)
-        except json.JSONDecodeError:
-            details = recorded
-        about |= details if isinstance(details, dict) else {"provenance": details}
+    about |= recorded(about.pop("provenance"))
     return (f"{name}: {_shown(value)}" for name, value in about.items() if _is_known(value))
 
 

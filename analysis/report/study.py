@@ -1,18 +1,24 @@
 """What one report is about: its suites, the rankings within them, and the pairs that it judges."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
 
+from analysis.stats.curves import Curve, side_curves
 from analysis.stats.leaderboard import standings
-from analysis.stats.paired import PairedComparison, compare, require_comparable
+from analysis.stats.paired import compare, require_comparable
 from analysis.stats.pairing import Pair, find_pairs
-from analysis.stats.scores import Scores, Shared, checked, require_known
+from analysis.stats.scores import Scores, Shared, checked, in_log_loss, require_known, unnested_tuning
+from analysis.stats.variants import find_variant
+from analysis.stats.verdict import PairedComparison
 from analysis.wording import counted, listed
 from gistbench._errors import UserError
 
 DEFAULT_ARMS = ("hard", "gist")
+# A model is at home on its own prior, so this suite is shown by generator and gives no verdict.
+SYNTHETIC = "synthetic"
 # Just under the paper's smallest network, TabSwift, whose 8.20M is a rounded figure (D.1).
 COMPACT_BELOW = 8e6
 
@@ -45,6 +51,8 @@ class Ranking:
 @dataclass(frozen=True)
 class Contest:
     suite: str
+    variant: str  # the name that `b` was asked for by, or its own where that stands for several
+    scores: Scores  # the suite's, in the metric that decides
     pair: Pair
     shared: Shared  # the pair's own complete datasets
     result: PairedComparison
@@ -53,69 +61,115 @@ class Contest:
     def name(self) -> str:
         return f"{self.pair.b.name} vs {self.pair.a.name}"
 
+    @cached_property
+    def curves(self) -> tuple[Curve, Curve] | None:
+        found = side_curves(self.scores, [self.pair.a, self.pair.b])
+        return (found[0], found[1]) if found else None
+
     @property
     def coverage(self) -> dict[tuple[str, str], Shared]:
         return {(self.suite, self.name): self.shared}
 
     @property
     def keys(self) -> dict[str, object]:
-        b = self.pair.b
-        return {
-            "suite": self.suite,
-            "a": self.pair.a.name,
-            "b": b.name,
-            "arch": b.arch,
-            "stage": b.stage,
-            "beta": b.beta,
-        }
+        a, b = self.pair.a, self.pair.b
+        return {"suite": self.suite, "a": a.name, "b": b.name, **{name: b[name] for name in ("arch", "stage", "beta")}}
 
 
 class Study:
-    """Suites are never pooled: their datasets overlap, and their protocols differ."""
+    """Suites are never pooled, nor corrected for each other: their datasets overlap, and their protocols differ.
 
-    def __init__(self, results: pd.DataFrame, names: tuple[str, str] | None = None, suite: str | None = None) -> None:
+    `names` are as `--compare` takes them, the control first; a mapping gives each another name to be shown by.
+    """
+
+    def __init__(
+        self,
+        results: pd.DataFrame,
+        names: Sequence[str] | Mapping[str, str] | None = None,
+        suite: str | None = None,
+        by_log_loss: bool = False,
+    ) -> None:
         rows, self.notes = checked(results)
         if suite is not None:
             require_known("suite", [suite], rows["suite"].unique())
             rows = rows[rows["suite"] == suite]
             results = results.iloc[rows.index]
-        self.results = results
-        self.suites = {str(name): Scores(part) for name, part in rows.groupby("suite")}
-        self.notes += _compact_models(rows)
+        self.results, self.by_log_loss = results, by_log_loss
+        parts = sorted(rows.groupby("suite"), key=lambda part: part[0] == SYNTHETIC)
+        self.suites = {str(name): Scores(part) for name, part in parts}
+        self._by_log_loss: dict[str, Scores | None] = {}
         if names:
-            require_comparable(rows, *names)
-            self.contests = self._contests(*names)
-            if not self.contests:
-                raise UserError(
-                    f"No suite has {names[0]!r} and {names[1]!r} as a pair (arms pair within an architecture).\n"
-                    "Run both on one suite, or give --compare two methods."
-                )
-            return
-        try:
-            self.contests = self._contests(*DEFAULT_ARMS)
-        except UserError as ambiguity:
-            # Nobody asked for this comparison, so it must not stand in the way of the other tables.
-            self.contests = []
-            self.notes.append(str(ambiguity))
+            self.contests = self._asked_for(names)
+            self.suites = {each.suite: self.suites[each.suite] for each in self.contests}
+        else:
+            try:
+                self.contests = self._contests(dict(zip(DEFAULT_ARMS, DEFAULT_ARMS, strict=True)), is_labelled=False)
+            except UserError as ambiguity:
+                # Nobody asked for this comparison, so it must not stand in the way of the other tables.
+                self.contests = []
+                self.notes.append(str(ambiguity))
+        rows = rows[rows["suite"].isin(self.suites)]
+        self.notes += [*unnested_tuning(rows), *_compact_models(rows[rows["milestone"] != 1])]
+        if by_log_loss:
+            self.notes.append("In paired comparisons, the error is log loss on binary datasets too.")
 
-    def _contests(self, a: str, b: str) -> list[Contest]:
-        found = []
+    @property
+    def deciding(self) -> list[Contest]:
+        return [contest for contest in self.contests if contest.suite != SYNTHETIC]
+
+    def in_log_loss(self, suite: str, methods: Sequence[str]) -> Scores | None:
+        """None unless the results hold it for each of the methods."""
+        if suite not in self._by_log_loss:
+            rows = in_log_loss(self.suites[suite].rows)
+            self._by_log_loss[suite] = Scores(rows) if len(rows) else None
+        scores = self._by_log_loss[suite]
+        return scores if scores and scores.models.keys() >= set(methods) else None
+
+    def _asked_for(self, names: Sequence[str] | Mapping[str, str]) -> list[Contest]:
+        is_labelled = isinstance(names, Mapping)
+        texts = list(names.values() if isinstance(names, Mapping) else names)
+        require_comparable({label: one for each in self.suites.values() for label, one in each.models.items()}, texts)
+        return self._contests(dict(zip(names, texts, strict=True)), is_labelled, is_required=True)
+
+    def _contests(self, names: dict[str, str], is_labelled: bool, is_required: bool = False) -> list[Contest]:
+        contests, met = [], set()
         for suite, scores in self.suites.items():
-            pairs = find_pairs(scores.methods, a, b)
-            found += [(suite, pair, scores.shared(pair.methods)) for pair in pairs]
-            paired = {method for pair in pairs for method in (*pair.methods, *pair.unused)}
-            if alone := [
-                name for name in scores.methods.index[scores.methods["arm"].isin([a, b])] if name not in paired
-            ]:
-                self.notes.append(titled(f"No partner to compare with for {listed(alone)}", suite) + ".")
-        results = compare([(pair, shared) for _, pair, shared in found])
-        return [Contest(*contest, result) for contest, result in zip(found, results, strict=True)]
+            control, *others = variants = [find_variant(scores.models, text, name) for name, text in names.items()]
+            found = {variant.name: find_pairs(control, variant, is_labelled) for variant in others}
+            met |= {name for name, pairs in found.items() if pairs}
+            family = [
+                (name if len(pairs) == 1 else pair.b.name, pair) for name, pairs in found.items() for pair in pairs
+            ]
+            paired = {method for _, pair in family for method in (*pair.methods, *pair.unused)}
+            alone = {model.label for variant in variants if variant.settings for model in variant.models} - paired
+            if alone and (family or not is_required):
+                self.notes.append(f"No partner to compare with for {listed(sorted(alone))} on {suite}.")
+            if family:
+                contests += self._judged(suite, family, sorted({each for _, pair in family for each in pair.methods}))
+        first, *rest = names
+        if is_required and (unmet := [name for name in rest if name not in met]):
+            raise UserError(
+                f"No suite has {first!r} and {unmet[0]!r} as a pair (arms pair within an architecture).\n"
+                "Run both on one suite, or give --compare two methods."
+            )
+        return contests
+
+    def _judged(self, suite: str, family: list[tuple[str, Pair]], methods: list[str]) -> list[Contest]:
+        scores = self.in_log_loss(suite, methods) if self.by_log_loss else self.suites[suite]
+        if scores is None:
+            raise UserError(f"The results on {suite} hold no log loss for binary datasets. Leave out --metric.")
+        views = [(pair, scores.shared(pair.methods)) for _, pair in family]
+        judged = zip(family, views, compare(views), strict=True)
+        return [Contest(suite, name, scores, *view, result) for (name, _), view, result in judged]
 
     @cached_property
     def every_ranking(self) -> list[Ranking]:
         rankings = []
         for suite, scores in self.suites.items():
-            methods = scores.methods
+            if suite == SYNTHETIC and self.deciding:
+                continue
+            finals = scores.methods[scores.methods["milestone"] != 1]
+            methods = finals if len(finals) else scores.methods
             # Stages stand apart only where one arm appears at several; else all models belong side by side.
             staged = (methods.groupby(["arch", "arm"])["stage"].nunique() > 1).any()
             for stage in sorted(map(int, methods["stage"].dropna().unique())) if staged else [None]:

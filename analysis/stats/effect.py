@@ -1,18 +1,21 @@
 """The one statistic that decides: the log ratio of two methods' errors on each dataset."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from analysis.stats.inference import Estimate, estimate_mean
-from analysis.stats.scores import Shared
+from analysis.stats.inference import Estimate, Spread
+from analysis.stats.scores import DATASET, Shared
 
 # Without a floor, one dataset that both methods all but solve would outweigh the rest.
 ERROR_FLOOR = 1e-3
 TIE = 1e-12  # D.2
 # Where results do not give the size of the test set: TabArena's three folds, the most cautious of the usual schemes.
 _DEFAULT_TEST_SHARE = 1 / 3
+# Shares of the error of class frequencies. For two classes they are AUCs of 0.6 and 0.55.
+_PLAINLY_LEARNED, _SURELY_LEARNED = 0.8, 0.9
 
 
 def log_errors(shared: Shared, runs: Sequence[str]) -> np.ndarray:
@@ -26,19 +29,66 @@ def log_ratios(shared: Shared, a: Sequence[str], b: Sequence[str]) -> np.ndarray
 
 
 def estimate_effect(shared: Shared, a: Sequence[str], b: Sequence[str]) -> Estimate:
+    return spread_of(shared, a, b).estimate()
+
+
+def as_change(effect: Estimate) -> tuple[float, float, float]:
+    """A mean log ratio and its interval as relative changes in error."""
+    with np.errstate(over="ignore"):
+        change, low, high = np.expm1([effect.mean, *effect.interval]).tolist()
+    return change, low, high
+
+
+def spread_of(shared: Shared, a: Sequence[str], b: Sequence[str]) -> Spread:
     ratios = log_ratios(shared, a, b)
     if len(shared.datasets) != 1:
-        return estimate_mean(ratios)
-
-    def influence(runs: Sequence[str]) -> np.ndarray:
-        errors = shared.errors[list(runs)].to_numpy().T
-        means = errors.mean(axis=1, keepdims=True)
-        return (errors - means) / np.maximum(means, ERROR_FLOOR)
-
-    # The delta method keeps the statistic a ratio of mean errors. Ratios fold by fold would be another
-    # statistic, and a wild one where a small fold is scored perfectly.
+        return Spread.of(ratios)
     share = shared.datasets["test_share"].fillna(_DEFAULT_TEST_SHARE).iloc[0]
-    return estimate_mean(ratios + influence(b) - influence(a), overlap=share / (1 - share))
+    return Spread.of(ratios + _influence(shared, b) - _influence(shared, a), overlap=share / (1 - share))
+
+
+def _influence(shared: Shared, runs: Sequence[str]) -> np.ndarray:
+    """Runs by splits: how each split moves the log of its dataset's mean error.
+
+    The delta method keeps the statistic a ratio of mean errors. Ratios fold by fold would be another statistic, and a
+    wild one where a small fold is scored perfectly.
+    """
+    errors = shared.errors[list(runs)]
+    means = errors.groupby(level=DATASET).transform("mean")
+    return ((errors - means) / means.clip(lower=ERROR_FLOOR)).to_numpy().T
+
+
+def noise_sources(shared: Shared, a: Sequence[str], b: Sequence[str]) -> dict[str, float]:
+    """The variance of the mean log ratio over several datasets, by source. NaN where the design cannot tell."""
+    spread = spread_of(shared, a, b)
+    n_seeds, n_datasets = spread.n_seeds, spread.n_units
+    dataset_of_split = shared.errors.groupby(level=DATASET).ngroup().to_numpy()
+    influence = _influence(shared, b) - _influence(shared, a)
+    within = [Spread.of(influence[:, dataset_of_split == dataset]) for dataset in range(n_datasets)]
+    # What more splits of a dataset would average away, leaving aside what more seeds would too.
+    of_splits = [each.units / each.n_units for each in within if each.n_units > 1]
+    splits = max(float(np.mean(of_splits)), 0.0) if of_splits else math.nan
+    return {
+        "seeds": max(spread.seeds, 0.0) / n_seeds if n_seeds > 1 else math.nan,
+        "datasets": max(spread.units - np.nan_to_num(splits), 0.0) / n_datasets,
+        "splits": splits / n_datasets,
+        "interaction": spread.interaction / (n_seeds * n_datasets) if n_seeds > 1 else math.nan,
+    }
+
+
+def beats_chance(shared: Shared, runs: Sequence[str]) -> bool:
+    """Whether the runs are clearly better than predicting class frequencies, or the results cannot tell."""
+    chance = shared.datasets["chance_error"].where(lambda error: error > 0)
+    shares = (
+        shared.errors[list(runs)].mean(axis=1).div(chance.reindex(shared.errors.index.droplevel("fold")).to_numpy())
+    )
+    by_dataset = shares.groupby(level=DATASET).mean().dropna()
+    if by_dataset.empty:
+        return True
+    # Past chance, a log loss has no bound, and one such dataset must not hide all the others.
+    units = (by_dataset if len(by_dataset) > 1 else shares.dropna()).clip(upper=2)
+    share = Spread.of(units.to_numpy()[None]).estimate()
+    return share.mean <= _PLAINLY_LEARNED or share.interval[1] < _SURELY_LEARNED
 
 
 def wins_losses_ties(shared: Shared, a: Sequence[str], b: Sequence[str]) -> tuple[int, int, int]:

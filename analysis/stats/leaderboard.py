@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from analysis.stats.scores import DATASET, Scores, Shared, checked
+from analysis.stats.scores import DATASET, Scores, Shared, checked, unnested_tuning
+from analysis.wording import listed
 
 logger = logging.getLogger(__name__)
 ANCHORS = ("random-forest", "RF (default)")  # our name for a default random forest, and TabArena's
@@ -24,7 +25,7 @@ def leaderboard(results: pd.DataFrame) -> pd.DataFrame:
     ----------
     results : DataFrame
         One row a method and split, with `dataset`, `fold`, `method`, `problem_type` and `metric_error`.
-        All its rows form one ranking, so select a suite or a training stage first.
+        All its rows form one ranking, so select a suite or a training stage first. Milestones are left out.
 
     Returns
     -------
@@ -35,9 +36,11 @@ def leaderboard(results: pd.DataFrame) -> pd.DataFrame:
     """
     rows, notes = checked(results)
     scores = Scores(rows)
-    shared = scores.shared(list(scores.methods.index))
+    shared = scores.shared([label for label, model in scores.models.items() if not model["milestone"]] or scores.models)
     shared.require_some()
-    for note in [*notes, *shared.omissions()]:
+    if 0 < len(shared.unverified) < len(shared.errors.columns):
+        notes.append(f"The scores of {listed(shared.unverified)} do not record their data and splits.")
+    for note in [*notes, *unnested_tuning(rows), *shared.omissions()]:
         logger.warning(note)
     return standings(shared)
 

@@ -1,35 +1,44 @@
-"""Turn the two names of `--compare` into pairs of runs, by what each model says about itself."""
+"""Turn two variants into pairs of runs, and say where a pair is not matched."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
 
-import pandas as pd
-
+from analysis.stats.variants import VARIANT, Identity, Variant, shown
 from analysis.wording import listed
 from gistbench._errors import UserError
 
-_CONDITION = ["arch", "stage", "recipe", "beta"]
+# Settings of a recipe that come with a choice of network, or that change no result.
+_OF_NETWORK = ("sizes.", "arch_code")
+_WITHOUT_EFFECT = ("recompute",)
 
 
 @dataclass(frozen=True)
 class Side:
-    """One method, or the runs of one arm that differ only in their training seed."""
+    """One method, or the runs of one variant that differ only in their training seed."""
 
-    name: str
-    runs: dict[float | None, str]  # training seed -> method
-    arm: str | None = None
-    arch: str | None = None
-    stage: float | None = None
-    recipe: str | None = None
-    beta: float | None = None
+    title: str
+    runs: dict[float | None, Identity]  # by training seed
+    is_labelled: bool = False  # the caller chose the title
+
+    def __getitem__(self, name: str) -> Any:
+        return self.first[name]
+
+    @property
+    def first(self) -> Identity:
+        return next(iter(self.runs.values()))
+
+    @property
+    def name(self) -> str:
+        return self.title if len(self.runs) > 1 or self.is_labelled else self.first.label
 
     @property
     def methods(self) -> list[str]:
-        return list(self.runs.values())
+        return [model.label for model in self.runs.values()]
 
-    def at(self, seeds: list[float | None]) -> "Side":
-        runs = {seed: self.runs[seed] for seed in seeds}
-        name = next(iter(runs.values())) if len(runs) == 1 else self.name
-        return Side(name, runs, self.arm, self.arch, self.stage, self.recipe, self.beta)
+    def at(self, seeds: Iterable[float | None]) -> "Side":
+        return replace(self, runs={seed: self.runs[seed] for seed in seeds})
 
 
 @dataclass(frozen=True)
@@ -38,79 +47,133 @@ class Pair:
 
     a: Side
     b: Side
+    varied: frozenset[str] = frozenset()  # the settings in which they were asked to differ
     unused: tuple[str, ...] = ()  # runs whose seed the other side lacks
 
     @property
     def methods(self) -> list[str]:
         return [*self.a.methods, *self.b.methods]
 
-    def warnings(self) -> list[str]:
+    def mismatches(self) -> list[str]:
+        """All that differs between the two, other than what was asked for."""
         a, b = self.a, self.b
-        notes = []
-        if a.arm and b.arm:
-            differences = {
-                "architectures": a.arch != b.arch,
-                f"recipes ({a.recipe} and {b.recipe})": a.recipe != b.recipe,
-                "training stages": a.stage != b.stage,
+        found = {}
+        if a["arm"] and b["arm"]:
+            is_same_arch = a["arch"] == b["arch"]
+            found = {
+                "architectures": self._differ("arch"),
+                "networks' sources": is_same_arch and self._differ("code_digest") and "arch" not in self.varied,
+                "arms' sources": a["arm"] == b["arm"] and self._differ("arm_code"),
+                **self._recipes(),
+                "training stages": self._differ("stage"),
+                "training steps": a["recipe"] == b["recipe"] and a["stage"] == b["stage"] and self._differ("step"),
                 "training seeds": list(a.runs) != list(b.runs),
             }
-            if found := [what for what, differs in differences.items() if differs]:
-                notes.append(
-                    f"{a.name} and {b.name} are not a matched pair: their {' and '.join(found)} differ, "
-                    "which may explain any gap."
-                )
+        if a.first.inference and b.first.inference:
+            names = [name for name in a.first.inference | b.first.inference if self._differ(name)]
+            found[f"inference settings ({self._contrast(names, most=len(names))})"] = bool(names)
+        return [what for what, differs in found.items() if differs]
+
+    def recipe_differences(self) -> list[str]:
+        a, b = self.a.first.recipe, self.b.first.recipe
+        if not (a and b) or self.a["recipe"] == self.b["recipe"]:
+            return []
+        # A setting that an earlier release lacked was off.
+        names = [name for name in a | b if a.get(name) != b.get(name) and (a.get(name) or b.get(name))]
+        return [name for name in names if name not in _WITHOUT_EFFECT]
+
+    def _recipes(self) -> dict[str, bool]:
+        if not self._differ("recipe"):
+            return {}
+        names = self.recipe_differences()
+        by_network = bool(self.varied & {"arch", "code_digest"})
+        unasked = [name for name in names if self._differ(name) and not (by_network and name.startswith(_OF_NETWORK))]
+        is_explained = not unasked and (bool(names) or by_network)
+        details = f": {self._contrast(unasked)}" if unasked else ""
+        return {f"recipes ({self.a['recipe']} and {self.b['recipe']}{details})": not is_explained}
+
+    def _differ(self, name: str) -> bool:
+        return name not in self.varied and self.a[name] != self.b[name]
+
+    def _contrast(self, names: list[str], most: int = 4) -> str:
+        return listed((f"{name} {shown(name, self.a[name])} and {shown(name, self.b[name])}" for name in names), most)
+
+    def warnings(self) -> list[str]:
+        both, notes = f"{self.a.name} and {self.b.name}", []
+        if found := self.mismatches():
+            notes.append(
+                f"{both} are not a matched pair: their {' and '.join(found)} differ, which may explain any gap."
+            )
+        if "recipe" in self.varied and (names := self.recipe_differences()):
+            notes.append(f"The recipes of {both} differ in: {self._contrast(names, most=8)}.")
         if self.unused:
             notes.append(f"Not compared, for want of a partner with the same training seed: {listed(self.unused)}.")
         return notes
 
 
-def method_side(methods: pd.DataFrame, method: str) -> Side:
-    about = {key: None if pd.isna(value) else value for key, value in methods.loc[method].items()}
-    return Side(method, {about["train_seed"]: method}, about["arm"], **{key: about[key] for key in _CONDITION})
-
-
-def arm_sides(methods: pd.DataFrame, arm: str) -> list[Side]:
-    members = methods[methods["arm"] == arm]
+def sides_of(variant: Variant, is_labelled: bool = False) -> list[Side]:
+    """Only seeds are pooled. A run that stopped short of the others is no seed of theirs."""
+    groups = defaultdict(list)
+    for model in sorted(variant.models, key=_place):
+        groups[model.variant, model["stage"]].append(model)
     sides = []
-    for _, group in members.groupby(_CONDITION, dropna=False):
-        twins = group.index[group["train_seed"].duplicated(keep=False)]
-        if len(twins):
+    for models in groups.values():
+        last_step = max(model["step"] or 0 for model in models)
+        finished = [model for model in models if (model["step"] or 0) == last_step]
+        seeds = [model["train_seed"] for model in finished]
+        if twins := [model.label for model in finished if seeds.count(model["train_seed"]) > 1]:
             raise UserError(
                 f"{listed(twins)} share an arm, a recipe and a training seed, so they cannot be paired by arm.\n"
                 "Keep one with --model, or give --compare two methods."
             )
-        singles = [method_side(methods, method) for method in group.sort_values("train_seed").index]
-        first = singles[0]
-        varying = [key for key in _CONDITION[1:] if members[key].nunique() > 1 and getattr(first, key) is not None]
-        details = [f"{key} {getattr(first, key):{'.8' if key == 'recipe' else 'g'}}" for key in varying]
-        name = f"{arm} {first.arch}" + (f" ({', '.join(details)})" if details else "")
-        runs = {seed: method for single in singles for seed, method in single.runs.items()}
-        sides.append(Side(name, runs, arm, first.arch, first.stage, first.recipe, first.beta).at(list(runs)))
+        title = _title(variant, finished[0], is_labelled)
+        sides.append(Side(title, dict(zip(seeds, finished, strict=True)), is_labelled))
     return sides
 
 
-def find_pairs(methods: pd.DataFrame, a: str, b: str) -> list[Pair]:
-    """Two arms pair within an architecture, a stage and a recipe. A method meets every side of an arm."""
-    arms = set(methods["arm"].dropna())
-    if not {a, b} <= arms | set(methods.index):
-        return []
-    controls, treated = (arm_sides(methods, name) if name in arms else [method_side(methods, name)] for name in (a, b))
-    if not {a, b} <= arms:
-        return [Pair(control, side) for side in treated for control in controls]
+def _place(model: Identity) -> list[tuple[bool, Any]]:
+    return [(model[name] is None, model[name]) for name in ("arch", "stage", "recipe", "beta", "train_seed")]
+
+
+def _title(variant: Variant, model: Identity, is_labelled: bool) -> str:
+    """The variant's name, and what tells this group of its models from the others."""
+    is_arm = list(variant.settings) == ["arm"] and not is_labelled
+    names = [name for name in ("stage", *VARIANT, *model.inference) if not (is_arm and name == "arch")]
+    varying = [name for name in names if len({str(each[name]) for each in variant.models}) > 1]
+    details = [f"{name} {shown(name, model[name])}" for name in varying if model[name] is not None]
+    return variant.name + (f" {model['arch']}" if is_arm else "") + (f" ({', '.join(details)})" if details else "")
+
+
+def find_pairs(a: Variant, b: Variant, is_labelled: bool = False) -> list[Pair]:
+    """Each side of `b` meets the closest sides of `a`. A method meets every side of the other."""
+    controls, treated = sides_of(a, is_labelled), sides_of(b, is_labelled)
+    varied = frozenset(a.settings | b.settings)
+    if not (a.settings and b.settings):
+        return [Pair(control, side) for side in treated for control in controls if control.methods != side.methods]
+    held = {"arm", "arch"} - varied - ({"arch"} if "recipe" in varied else set())
     pairs = []
     for side in treated:
-        peers = [control for control in controls if control.arch == side.arch]
-        # The closest controls there are; `Pair.warnings` speaks up where they are not a true match.
-        distances = [_distance(control, side) for control in peers]
-        pairs += [by_seed(peer, side) for peer, far in zip(peers, distances, strict=True) if far == min(distances)]
+        peers = [each for each in controls if all(each[name] == side[name] for name in held)]
+        candidates = [_by_seed(peer, side, varied) for peer in peers if peer.methods != side.methods]
+        # `Pair.mismatches` speaks up where the closest are not a true match.
+        nearest = min(map(_distance, candidates), default=None)
+        pairs += [pair for pair in candidates if _distance(pair) == nearest]
     return pairs
 
 
-def _distance(a: Side, b: Side) -> tuple[bool, bool, bool]:
-    return a.stage != b.stage, a.recipe != b.recipe, None not in (a.beta, b.beta) and a.beta != b.beta
+def _distance(pair: Pair) -> tuple[int, ...]:
+    a, b = pair.a, pair.b
+    return (
+        a["stage"] != b["stage"],
+        a["recipe"] != b["recipe"],
+        len(pair.recipe_differences()),
+        a.first.inference != b.first.inference,
+        None not in (a["beta"], b["beta"]) and a["beta"] != b["beta"],
+        a["arm_code"] != b["arm_code"],
+    )
 
 
-def by_seed(a: Side, b: Side) -> Pair:
+def _by_seed(a: Side, b: Side, varied: frozenset[str]) -> Pair:
     if common := [seed for seed in a.runs if seed in b.runs]:
         kept = a.at(common), b.at(common)
     else:
@@ -118,4 +181,4 @@ def by_seed(a: Side, b: Side) -> Pair:
         count = min(len(a.runs), len(b.runs))
         kept = a.at(list(a.runs)[:count]), b.at(list(b.runs)[:count])
     used = [*kept[0].methods, *kept[1].methods]
-    return Pair(*kept, unused=tuple(method for method in [*a.methods, *b.methods] if method not in used))
+    return Pair(*kept, varied, tuple(method for method in [*a.methods, *b.methods] if method not in used))

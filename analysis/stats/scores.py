@@ -1,12 +1,14 @@
 """Check a tidy frame of results once, then find the part of it that a set of methods share."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import entr
 
+from analysis.stats.variants import Identity
 from analysis.wording import counted, listed
 from gistbench._errors import UserError
 
@@ -29,13 +31,26 @@ OPTIONAL_NUMBERS = [
     "n_rows",
     "n_test",
     "n_features",
+    "n_classes",
+    "minority_share",
+    "chance_error",
+    "log_loss",
+    "step",
+    "tables_seen",
+    "train_seconds",
+    "milestone",
 ]
 OPTIONAL_TEXT = ["suite", "status", "failure", "arch", "arm", "recipe", "digest", "regime", "tuning", "provenance"]
+OPTIONAL_TEXT += ["task", "generator"]
 
 # 1 - AUC of a perfect ranking can round to just below zero.
 _ROUNDING = 1e-12
 _ABOUT_DATASETS = ["problem_type", "n_rows", "n_features", "regime", "splits_official", "datasets_official"]
+_ABOUT_DATASETS += ["n_classes", "minority_share", "generator"]
 _ABOUT_METHODS = ["arch", "arm", "beta", "train_seed", "stage", "recipe", "n_parameters", "digest", "provenance"]
+_ABOUT_METHODS += ["step", "tables_seen", "train_seconds", "milestone"]
+# `task` is a digest of the data and the split. Without it, only these can show that two scores are of other data.
+_SHAPE = ["n_rows", "n_test", "n_features", "n_classes"]
 
 
 def checked(results: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -72,12 +87,27 @@ def checked(results: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     rows["fold"] = rows["fold"].astype(int)
     _check_scores(rows)
     rows["metric_error"] = rows["metric_error"].clip(lower=0).mask(rows["status"].isin(["failed"]))
-    for suite, labels in rows[rows["tuning"].isin(["per-dataset"])].groupby("suite")["method"]:
-        notes.append(
-            f"Tuning on {suite} is not nested: {', '.join(sorted(labels.unique()))} searched once a dataset, "
-            "on rows that its test folds also hold."
-        )
+    # Where results do not give it, guessing evenly stands in for class frequencies, which can only do better.
+    guessing = np.log(rows["n_classes"].where(rows["n_classes"] > 1)).mask(rows["problem_type"] == "binary", 0.5)
+    rows["chance_error"] = rows["chance_error"].fillna(guessing)
     return rows, notes
+
+
+def unnested_tuning(rows: pd.DataFrame) -> list[str]:
+    return [
+        f"Tuning on {suite} is not nested: {', '.join(sorted(labels.unique()))} searched once a dataset, "
+        "on rows that its test folds also hold."
+        for suite, labels in rows[rows["tuning"].isin(["per-dataset"])].groupby("suite")["method"]
+    ]
+
+
+def in_log_loss(rows: pd.DataFrame) -> pd.DataFrame:
+    """Checked rows with log loss as the error of binary splits too. Scores that lack it are dropped."""
+    is_binary = rows["problem_type"] == "binary"
+    error = rows["metric_error"].mask(is_binary & rows["metric_error"].notna(), rows["log_loss"])
+    entropy = entr(rows["minority_share"]) + entr(1 - rows["minority_share"])
+    changed = rows.assign(metric_error=error, chance_error=rows["chance_error"].mask(is_binary, entropy))
+    return changed[error.notna() | rows["metric_error"].isna()]
 
 
 def require_known(kind: str, names: Iterable[str], known: Iterable[str]) -> None:
@@ -114,6 +144,8 @@ class Shared:
     left_out: pd.Series  # (suite, dataset) -> why
     failures: pd.DataFrame  # failed splits: (suite, dataset) by method, the datasets left out included
     limited_by: list[str]  # methods that were run on fewer splits than others, and so hold them back
+    unverified: list[str] = field(default_factory=list)  # methods with scores that do not say what data they are of
+    seconds: dict[str, float] = field(default_factory=dict)  # that each method took to be scored, on all its splits
 
     @cached_property
     def means(self) -> pd.DataFrame:
@@ -153,28 +185,33 @@ class Shared:
             (_, dataset), reason = next(iter(self.left_out.items()))
             raise UserError(
                 f"No dataset is complete for every method (on {dataset}, {reason}).\n"
-                "Finish the run, or choose methods with --model."
+                "Run every method on the same data to the end, or choose methods with --model."
             )
 
     def only(self, keep: pd.Series) -> "Shared":
         """The same methods on the datasets that `keep`, indexed like `datasets`, marks."""
         datasets = self.datasets[keep]
         errors = self.errors[self.errors.index.droplevel("fold").isin(datasets.index)]
-        return Shared(errors, datasets, self.left_out[:0], self.failures.loc[datasets.index], [])
+        return Shared(errors, datasets, self.left_out[:0], self.failures.loc[datasets.index], [], self.unverified)
 
 
 class Scores:
-    """Rows that `tidy.checked` has passed, arranged so that any set of methods is cheap to compare."""
+    """Rows that `checked` has passed, arranged so that any set of methods is cheap to compare."""
 
     def __init__(self, rows: pd.DataFrame) -> None:
         self.rows = rows
         self.methods = rows.groupby("method")[_ABOUT_METHODS].first()
+        self.models = {label: Identity.of(label, about) for label, about in self.methods.to_dict("index").items()}
         self.datasets = rows.groupby(DATASET)[_ABOUT_DATASETS].first()
         self.datasets["test_share"] = (rows["n_test"] / rows["n_rows"]).groupby([rows[key] for key in DATASET]).mean()
 
-        by_split = rows.set_index([*SPLIT, "method"])["metric_error"]
-        self._errors = by_split.unstack("method")
-        self._tried = pd.Series(True, by_split.index).unstack("method", fill_value=False)
+        self.datasets["chance_error"] = rows.groupby(DATASET)["chance_error"].mean()
+        self._seconds = rows.groupby("method")[["time_train_s", "time_infer_s"]].sum().sum(axis=1).to_dict()
+
+        coded = rows.assign(task=pd.factorize(rows["task"])[0].astype(float), tried=1.0).replace({"task": {-1: np.nan}})
+        wide = coded.set_index([*SPLIT, "method"])[["metric_error", "tried", "task", *_SHAPE]].unstack("method")
+        self._errors, self._tried = wide["metric_error"], wide["tried"].notna()
+        self._marks = {name: wide[name] for name in ("task", *_SHAPE)}
 
         # A table that does not say what was asked for shows it by the last split that the method reached on any
         # dataset. So a table of split 0 alone joins a full one, while a hole still marks its dataset as unfinished.
@@ -184,7 +221,7 @@ class Scores:
         self._stated = asked["stated"].unstack("method")
         self._asked = asked["stated"].fillna(asked["reached"]).unstack("method")
 
-    def shared(self, methods: Sequence[str]) -> Shared:
+    def shared(self, methods: Iterable[str]) -> Shared:
         methods = list(dict.fromkeys(methods))
         require_known("method", methods, self.methods.index)
         asked = self._asked[methods].dropna(how="all")
@@ -201,19 +238,35 @@ class Scores:
         finished, failed = count(errors.notna()), count(errors.isna() & tried[wanted])
         is_stated = self._stated.loc[limit.index, methods].notna().any(axis=1)
         needed = limit.where(is_stated, count(pd.Series(1, errors.index))).clip(lower=1).astype(int)
-        complete = finished.eq(needed, axis=0).all(axis=1)
+        clashes, is_unmarked = self._clashes(errors)
+        complete = finished.eq(needed, axis=0).all(axis=1) & ~limit.index.isin(clashes)
         kept, dropped = limit.index[complete], limit.index[~complete]
+        is_kept = errors.index.droplevel("fold").isin(kept)
 
-        reasons = [_reason(finished.loc[key], failed.loc[key], needed[key]) for key in dropped]
+        reasons = [clashes.get(key) or _reason(finished.loc[key], failed.loc[key], needed[key]) for key in dropped]
         trimmed = kept[kept.isin(dataset_of_split[~wanted])]
         at_limit = asked.loc[trimmed].eq(limit[trimmed], axis=0).any()
         return Shared(
-            errors=errors[errors.index.droplevel("fold").isin(kept)],
+            errors=errors[is_kept],
             datasets=self.datasets.loc[kept],
             left_out=pd.Series(reasons, dropped, dtype=object),
             failures=failed,
             limited_by=list(at_limit.index[at_limit]),
+            unverified=list(errors.columns[is_unmarked[is_kept].any()]),
+            seconds=self._seconds,
         )
+
+    def _clashes(self, errors: pd.DataFrame) -> tuple[dict[tuple[str, str], str], pd.DataFrame]:
+        """The datasets that methods saw different versions of, with who did; and the scores that cannot show it."""
+        marks = {name: wide[errors.columns].reindex(errors.index) for name, wide in self._marks.items()}
+        is_unmarked = marks["task"].isna() & errors.notna()
+        clashes = {}
+        for name, mark in marks.items():
+            differs = (mark.max(axis=1) > mark.min(axis=1)) & (is_unmarked.any(axis=1) | (name == "task"))
+            for split, row in mark[differs].groupby(level=DATASET).head(1).iterrows():
+                first, *others = (listed(group.index) for _, group in row.groupby(row, sort=False))
+                clashes[split[:2]] = f"{first} saw other data or splits than {' or '.join(others)}"
+        return clashes, is_unmarked
 
 
 def _reason(finished: pd.Series, failed: pd.Series, needed: int) -> str:

@@ -23,6 +23,12 @@ logger = logging.getLogger(__name__)
 # Spelled out here so that --help need not import pandas. A test holds it to `analysis.report.contents.TABLES`.
 TABLES = [
     "paired",
+    "log-loss",
+    "generators",
+    "curves",
+    "gain",
+    "equal-cost",
+    "noise",
     "seeds",
     "attribution",
     "leaderboard",
@@ -44,7 +50,13 @@ BUNDLED = Path(__file__).parents[1] / "bundled" / "tabarena.parquet"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--compare", nargs=2, metavar=("A", "B"), help="judge B against A: two arms or methods (default: hard gist)")
+    add(
+        "--compare",
+        nargs="+",
+        metavar="NAME",
+        help="judge each against the first: arms, methods, recipes or SETTING=VALUE (default: hard gist)",
+    )
+    add("--metric", choices=["auc", "log-loss"], default="auc", help="what judges binary datasets (default: auc)")
     add(
         "--results",
         nargs="+",
@@ -77,13 +89,15 @@ def run(args: argparse.Namespace) -> int:
     style, tables = chosen_output(args, list(FORMATS))
     if args.output and args.output.resolve() in [path.resolve() for path in args.results or []]:
         raise UserError(f"--output would replace {args.output}, which holds the results. Name another file.")
+    if args.compare and len(args.compare) < 2:
+        raise UserError("--compare needs at least two names: the control, then what to judge against it.")
     require_packages("analysis")
     from analysis.report.contents import build_report
     from analysis.report.study import Study
 
     if style == "csv":
         tables = tables or ["paired" if args.compare else "leaderboard"]
-    study = Study(_load(args), tuple(args.compare) if args.compare else None, args.suite)
+    study = Study(_load(args), args.compare, args.suite, by_log_loss=args.metric == "log-loss")
     write_document(build_report(study, tables, full=style == "html"), style, args.output)
     if style == "text" and not tables and not study.contests:
         logger.info("For a verdict on two methods, add --compare A B.")

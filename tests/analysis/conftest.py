@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,6 +41,7 @@ def simulate():
                 "splits_asked": n_folds,
                 "splits_official": n_folds,
                 "datasets_official": n_datasets,
+                "task": [f"{suite}-{at}" for at in range(len(index))],
                 "n_rows": 1000 * (index + 1),
                 "n_features": 10 * (index + 1),
                 "regime": np.array(["iid", "iid", "grouped", "temporal"])[index % 4],
@@ -72,5 +75,15 @@ def report(cli, tmp_path):
     def run(results, *flags):
         results.to_parquet(tmp_path / "results.parquet")
         return cli("report", "--results", tmp_path / "results.parquet", *flags)
+
+    return run
+
+
+@pytest.fixture
+def table(report):
+    def run(results, name, *flags):
+        status, out, err = report(results, "--table", name, "--format", "csv", *flags)
+        assert status == 0, err
+        return pd.read_csv(io.BytesIO(out.encode()), engine="pyarrow")
 
     return run

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from analysis.stats.effect import estimate_effect
-from analysis.stats.inference import estimate_mean, holm
+from analysis.stats.effect import estimate_effect, noise_sources
+from analysis.stats.inference import Spread, estimate_mean, holm_factors
 from analysis.stats.scores import Shared
 
 TRIALS = 1000
@@ -46,6 +46,33 @@ def test_the_detectable_effect_is_found_about_four_times_in_five(n_seeds, seed_s
     assert 1 - coverage(map(estimate_mean, null + size), 0) == pytest.approx(0.8, abs=0.05)
 
 
+@pytest.mark.parametrize(("n_seeds", "n_datasets"), [(2, 60), (3, 60), (4, 118), (12, 4)])
+@pytest.mark.parametrize("seed_sd", [0, 0.005, 0.05])
+def test_a_placebo_raises_at_most_one_false_alarm_in_twenty(n_seeds, n_datasets, seed_sd):
+    assert coverage(map(estimate_mean, draw_ratios(n_seeds, seed_sd, n_datasets)), 0) >= 0.93
+
+
+def test_the_seeds_said_to_be_needed_find_the_change_four_times_in_five():
+    truth = Spread(0, 3, 24, seeds=0.03**2, units=0.03**2, interaction=0.03**2)
+    n_seeds = truth.seeds_needed(0.03)
+    assert 1 - coverage(map(estimate_mean, draw_ratios(n_seeds, 0.03) + 0.03), 0) == pytest.approx(0.8, abs=0.05)
+    # The datasets alone give a standard error of 0.03 / sqrt(24).
+    assert truth.seeds_needed(0.015) == np.inf
+
+
+def test_the_sources_of_noise_recover_what_was_planted():
+    rng, n_seeds, n_datasets, n_folds = np.random.default_rng(0), 100, 60, 4
+    shapes = [(n_seeds, 1, 1), (1, n_datasets, 1), (1, n_datasets, n_folds), (n_seeds, n_datasets, n_folds)]
+    parts = [rng.normal(0, sd, shape) for sd, shape in zip([0.02, 0.03, 0.04, 0.05], shapes, strict=True)]
+    index = pd.MultiIndex.from_product([["s"], range(n_datasets), range(n_folds)], names=["suite", "dataset", "fold"])
+    errors = pd.DataFrame(0.2 * np.exp(sum(parts)).reshape(n_seeds, -1).T, index).assign(control=0.2)
+    found = noise_sources(
+        Shared(errors, pd.DataFrame(index=range(n_datasets)), None, None, []), ["control"], range(100)
+    )
+    expected = {name: part.var() / part.size for name, part in zip(found, parts, strict=True)}
+    assert found == pytest.approx(expected, rel=0.25)
+
+
 def cross_validate(signal, trials, n_rows=150, n_folds=3, n_repeats=3):
     """Squared errors (trials, learners, splits) of two learners, each regressing the target on its own feature."""
     rng = np.random.default_rng(0)
@@ -73,7 +100,8 @@ def test_the_interval_on_one_dataset_allows_for_overlapping_folds(signal):
 
 
 def test_holm_matches_a_case_worked_by_hand():
-    np.testing.assert_allclose(holm([0.04, np.nan, 0.01, 0.03, 0.6]), [0.09, np.nan, 0.04, 0.09, 0.6])
+    p = [0.04, np.nan, 0.01, 0.03, 0.6]
+    np.testing.assert_allclose(holm_factors(p) * p, [0.09, np.nan, 0.04, 0.09, 0.6])
 
 
 @given(seed=st.integers(0, 2**16), n_seeds=st.integers(1, 4), n_units=st.integers(2, 9), shift=st.floats(-3, 3))

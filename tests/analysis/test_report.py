@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from analysis.report import contents as reports
 from analysis.stats.leaderboard import leaderboard
@@ -15,16 +16,6 @@ from gistbench import load_results
 from gistbench.cli import report as command
 from gistbench.estimator import PREDICTION_VERSION
 from gistbench.models.catalogue import locate_checkpoint, shipped_models
-
-
-@pytest.fixture
-def table(report):
-    def run(results, name, *flags):
-        status, out, err = report(results, "--table", name, "--format", "csv", *flags)
-        assert status == 0, err
-        return pd.read_csv(io.BytesIO(out.encode()), engine="pyarrow")
-
-    return run
 
 
 def flat(text):
@@ -62,7 +53,8 @@ def test_every_table_fits_a_terminal_without_losing_a_column(report, simulate):
         for seed in (0, 1)
     }
     results = simulate(methods, n_datasets=5, n_folds=2)
-    status, out, _ = report(results, "--table", *reports.TABLES)
+    of_experiments = {"log-loss", "generators", "curves", "gain", "equal-cost"}  # in test_variants.py
+    status, out, _ = report(results, "--table", *(name for name in reports.TABLES if name not in of_experiments))
     assert status == 0
     assert max(map(len, out.splitlines())) <= 100
     means = results.groupby(["method", "dataset"])["metric_error"].mean()
@@ -121,12 +113,12 @@ def test_a_verdict_stands_when_no_dataset_is_shared_by_all(report, trio):
     assert "lightgbm had no result" in flat(out)
 
 
-def test_suites_are_reported_apart_with_holm_s_correction_across_their_pairs(table, simulate):
+def test_suites_are_reported_apart_and_not_corrected_for_each_other(table, simulate):
     arms = {"h": {"arm": "hard"}, "g": {"arm": "gist", "shift": -0.02}}
     suites = [simulate(arms, n, suite=name, seed=n) for name, n in {"tabarena": 12, "talent": 30}.items()]
     weaker, stronger = (paired_comparison(suite, "h", "g").p_value for suite in suites)
     assert 2 * stronger < weaker
-    assert table(pd.concat(suites), "paired")["p_value"].tolist() == pytest.approx([weaker, 2 * stronger])
+    assert table(pd.concat(suites), "paired")["p_value"].tolist() == pytest.approx([weaker, stronger])
     assert table(pd.concat(suites), "leaderboard")["n_datasets"].tolist() == [12, 12, 30, 30]
     assert set(table(pd.concat(suites), "splits", "--suite", "talent")["suite"]) == {"talent"}
 
@@ -134,18 +126,12 @@ def test_suites_are_reported_apart_with_holm_s_correction_across_their_pairs(tab
 def test_holm_s_correction_can_withdraw_a_verdict_and_says_so(table, frame):
     # t = 3.0 on 4 degrees of freedom: p = 0.04 alone, 0.08 as the stronger of two.
     ratios = {"one": -0.01 * (np.arange(5) - 2 + 3 / np.sqrt(2)), "two": 0.01 * (np.arange(5) - 2)}
-    suites = [
-        frame(
-            {
-                "a": {f"d{at}": [0.1] for at in range(5)},
-                "b": {f"d{at}": [0.1 * np.exp(r)] for at, r in enumerate(logs)},
-            },
-            suite=suite,
-        )
-        for suite, logs in ratios.items()
-    ]
-    assert table(suites[0], "paired", "--compare", "a", "b")["outcome"].item() == "better"
-    first = table(pd.concat(suites), "paired", "--compare", "a", "b").iloc[0]
+    errors = {name: {f"d{at}": [0.1 * np.exp(r)] for at, r in enumerate(logs)} for name, logs in ratios.items()}
+    results = frame({"a": {f"d{at}": [0.1] for at in range(5)}, **errors})
+    alone = table(results, "paired", "--compare", "a", "one").iloc[0]
+    assert (alone["outcome"], alone["change_high"] < 0) == ("better", True)
+    first = table(results, "paired", "--compare", "a", "one", "two").iloc[0]
+    assert np.log1p(first["change_high"]) == pytest.approx(0.01 * (stats.t.ppf(1 - 0.05 / 4, 4) - 3) / np.sqrt(2))
     assert first["outcome"] == "no detectable difference"
     assert "p = 0.080 after Holm's correction" in first["verdict"]
 
@@ -228,6 +214,9 @@ def test_a_single_dataset_gets_its_times_beside_the_verdict(report, simulate):
     ("flags", "message"),
     [
         (["--compare", "hard", "soft"], "no arm or method 'soft'. They have: gist, gist-t"),
+        (["--compare", "hard"], "at least two names"),
+        (["--compare", "hard", "gist", "--metric", "log-loss"], "hold no log loss"),
+        (["--table", "curves"], "checkpoints folder"),
         (["--suite", "talent"], "no suite 'talent'. They have: tabarena"),
         (["--table", "seeds"], "two or more training seeds"),
         (["--model", "lightgbm", "--table", "paired"], "--compare A B"),

@@ -1,0 +1,273 @@
+"""What may be compared with what, and the report of an experiment: variants, seeds and milestones."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from analysis.report.contents import build_report
+from analysis.report.figures import draw_figures
+from analysis.report.formats import to_json, to_text
+from analysis.report.html import to_html
+from analysis.report.study import Study
+from analysis.stats.curves import Curve, equivalent_gain
+from gistbench import leaderboard, paired_comparison
+
+SLOPE = -0.2  # of log error against log tables
+STEPS = [0, 100, 200, 400, 800]
+
+
+def model(arm="gist", recipe="r1", settings=None, inference=None, training=None, **columns):
+    """The columns of one checkpoint, with its provenance as the harness stores it."""
+    usual = {"parent": None, "reuse": 1, "stages": [{"learning_rate": 0.002}]}
+    card = {"training": {"recipe": usual | (settings or {}), **(training or {})}} | columns.pop("card", {})
+    used = {"kind": "checkpoint", "weights": repr(columns), "n_estimators": 2, **(inference or {})}
+    return {"arm": arm, "recipe": recipe, "provenance": json.dumps({"settings": used, "card": card}), **columns}
+
+
+def seeds(name, count=3, **about):
+    return {f"{name}{seed}": model(train_seed=seed, **about) for seed in range(count)}
+
+
+def milestones(name, speed=1.0, seconds_a_table=0.01, **about):
+    """Error falls as a power of tables, so a run that learns `speed` times as fast has just that gain."""
+    return {
+        f"{label}-{step}": columns
+        for step in STEPS
+        for label, columns in seeds(
+            name,
+            step=step,
+            tables_seen=8 * step,
+            train_seconds=8 * step * seconds_a_table,
+            milestone=int(step < STEPS[-1]),
+            shift=SLOPE * np.log(speed * max(step, 20) / STEPS[-1]),
+            **about,
+        ).items()
+    }
+
+
+def data(study, name):
+    return pd.concat(table.data for table in build_report(study, [name]).tables[name])
+
+
+@pytest.mark.parametrize("change", [{"task": "other"}, {"task": None, "n_rows": 77}], ids=["digest", "shape"])
+def test_scores_of_other_data_are_neither_paired_nor_ranked(simulate, caplog, change):
+    results = simulate({"a": {}, "b": {"shift": -0.3}}, n_datasets=3)
+    results.loc[(results["method"] == "b") & (results["dataset"] == "table-01"), list(change)] = list(change.values())
+    assert paired_comparison(results, "a", "b").left_out == {"table-01": "a saw other data or splits than b"}
+    assert leaderboard(results)["n_datasets"].tolist() == [2, 2]
+    changed = paired_comparison(results[results["dataset"] == "table-01"], "a", "b")
+    assert (changed.outcome, changed.n_datasets) == ("no verdict", 0)
+
+
+def test_scores_that_cannot_show_their_data_get_a_caveat_beside_the_verdict(simulate, caplog):
+    results = simulate({"a": {}, "b": {"shift": -0.3}})
+    assert "do not record" not in paired_comparison(results, "a", "b").verdict
+    foreign = results.assign(task=results["task"].where(results["method"] == "a"))
+    assert "The scores of b do not record their data and splits" in paired_comparison(foreign, "a", "b").verdict
+    leaderboard(foreign)
+    assert "The scores of b do not record" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"inference": {"n_estimators": 8}}, "inference settings (n_estimators 2 and 8)"),
+        ({"inference": {"temperature": 0.8}}, "inference settings (temperature unset and 0.8)"),
+        ({"recipe": "r2", "settings": {"loss_code": "abc"}}, "recipes (r1 and r2: loss_code unset and abc)"),
+        ({"card": {"code_digest": "abc"}}, "networks' sources"),
+        ({"step": 5}, "training steps"),
+    ],
+)
+def test_any_other_difference_is_named_beside_the_verdict(simulate, change, named):
+    control = {"h": model("hard")}
+    assert not paired_comparison(
+        simulate(control | {"g": model(training={"arm_code": "x"})}), "hard", "gist"
+    ).mismatches
+    for names in [("hard", "gist"), ("h", "g")]:
+        result = paired_comparison(simulate(control | {"g": model(**change)}), *names)
+        assert result.mismatches == (named,)
+        assert f"not a matched pair: their {named} differ" in result.verdict
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{"training": {"arm_code": "edited"}}, {"card": {"code_digest": "edited"}}, {"inference": {"n_estimators": 8}}],
+)
+def test_models_whose_code_or_inference_differs_are_not_seeds_of_one_arm(simulate, edit):
+    runs = seeds("h", arm="hard") | seeds("m", 2, arm="mine") | {"late": model("mine", train_seed=2, **edit)}
+    contests = Study(simulate(runs), ["hard", "mine"]).contests
+    assert sorted(contest.pair.b.methods for contest in contests) == [["late"], ["m0", "m1"]]
+
+
+def test_a_fine_tuned_model_enters_no_comparison_of_arms_unasked(simulate):
+    results = simulate({"h": model("hard"), "g": model(), "tuned": model(inference={"fine_tune": 60})})
+    assert paired_comparison(results, "hard", "gist").b == "g"
+    assert paired_comparison(results, "gist", "fine_tune=60").b == "tuned"
+
+
+@pytest.mark.parametrize(
+    ("change", "names"),
+    [
+        ({"recipe": "r2", "settings": {"reuse": 4}}, ("reuse=1", "reuse=4")),
+        ({"recipe": "r2", "settings": {"reuse": 4}}, ("r1", "r2")),
+        ({"recipe": "r2", "settings": {"stages": [{"learning_rate": 0.01}]}}, ("r1", "stages.1.learning_rate=1e-2")),
+        ({"beta": 0.3}, ("gist,beta=0.15", "gist,beta=0.3")),
+        ({"recipe": "r2", "arch": "net", "card": {"code": "my.py:Net"}}, ("tabswift", "arch=nets/my.py:Net")),
+    ],
+)
+def test_two_variants_are_compared_over_seeds(simulate, change, names):
+    results = simulate(
+        seeds("x") | seeds("y", shift=-0.1, **change) | seeds("h", arm="hard", recipe="r0", arch="other")
+    )
+    result = paired_comparison(results[results["arm"] == "gist"], *names)
+    assert (result.outcome, result.n_seeds, result.mismatches) == ("better", 3, ())
+    assert result.change == pytest.approx(np.expm1(-0.1), abs=0.015)
+
+
+def test_a_setting_that_no_model_has_is_refused_with_those_that_differ(simulate):
+    results = simulate(seeds("x", 1) | seeds("y", 1, recipe="r2", settings={"reuse": 4}))
+    with pytest.raises(ValueError, match=r"No model has reuse=2. The models differ in: recipe=r1 or r2, reuse=1 or 4"):
+        paired_comparison(results, "reuse=1", "reuse=2")
+
+
+@pytest.mark.parametrize(("b", "outcome"), [(0.46, "no verdict"), (0.2, "better")])
+def test_models_at_chance_are_not_judged_against_each_other(simulate, b, outcome):
+    results = simulate({"h": model("hard"), "g": model()}).assign(chance_error=0.5)
+    results["metric_error"] = results["method"].map({"h": 0.5, "g": b}) + 0.01 * results["metric_error"]
+    study = Study(results)
+    assert study.contests[0].result.outcome == outcome
+    assert "clearly better than predicting class frequencies" in study.contests[0].result.verdict
+    assert (json.loads(to_json(build_report(study)))["verdicts"][0]["change"] is None) == (outcome == "no verdict")
+
+
+def test_the_verdict_says_what_one_percent_would_take(simulate):
+    results = simulate(seeds("h", arm="hard", train_seconds=60) | seeds("g", train_seconds=60), 60, noise=0)
+    results[["time_train_s", "time_infer_s"]] = 0.0, 30 / 180
+    is_gist = results["arm"] == "gist"
+    by_seed = results.assign(
+        metric_error=results["metric_error"] * np.exp(is_gist * 0.01 * (results["train_seed"] - 1))
+    )
+    result = paired_comparison(by_seed, "hard", "gist")
+    # A t-test finds one standard deviation four times in five with ten draws.
+    assert (result.seeds_needed, result.minutes_needed) == (10, pytest.approx(30))
+    assert "1% would take about 10 seeds and 3" in result.verdict
+    by_dataset = results["metric_error"] * np.exp(is_gist * 0.1 * (results["n_rows"] // 1000 % 2))
+    assert "no number of seeds" in paired_comparison(results.assign(metric_error=by_dataset), "hard", "gist").verdict
+
+
+@pytest.mark.parametrize(
+    ("lineages", "said"),
+    [
+        (([], []), "Both were trained from scratch"),
+        (([{"arm": "hard"}], [{"arm": "hard"}]), "may favour the trunk's own arm, hard"),
+        (([{"arm": "hard"}], [{"arm": "gist"}]), "Each continues an earlier checkpoint of its own"),
+    ],
+)
+def test_the_verdict_says_which_question_was_asked(simulate, lineages, said):
+    runs = {
+        arm + "-0": model(arm, settings={"parent": "p" if lineage else None}, training={"lineage": lineage})
+        for arm, lineage in zip(("hard", "gist"), lineages, strict=True)
+    }
+    assert said in paired_comparison(simulate(runs), "hard", "gist").verdict
+
+
+@pytest.fixture(scope="module")
+def experiment(simulate):
+    slow = {"arm": "hard", "recipe": "r2", "settings": {"reuse": 4}, "seconds_a_table": 0.02}
+    runs = milestones("h", arm="hard") | milestones("g", speed=2) | milestones("s", **slow)
+    real = simulate(runs, n_folds=1, noise=0.002, suite="screen")
+    real["log_loss"] = real["metric_error"].where(real["problem_type"] == "multiclass", real["metric_error"] ** 2)
+    synthetic = real[real["milestone"] == 0].assign(suite="synthetic", generator=lambda rows: rows["regime"])
+    synthetic.loc[(synthetic["generator"] == "temporal") & (synthetic["arm"] == "gist"), "metric_error"] *= 2
+    results = pd.concat([real, synthetic, simulate({"lightgbm": {}}, suite="unrelated")], ignore_index=True)
+    return Study(results, {"control": "hard,r1", "faster": "gist", "slower": "reuse=4"})
+
+
+def test_an_experiment_s_report_has_a_verdict_for_each_variant_and_no_clutter(experiment):
+    report = build_report(experiment)
+    text, verdicts = to_text(report), json.loads(to_json(report))["verdicts"]
+    assert [line for line in text.splitlines() if line.startswith("Verdict")] == [
+        "Verdict on screen: BETTER",
+        "Verdict on screen: NO DETECTABLE DIFFERENCE",
+    ]
+    assert "unrelated" not in text
+    assert max(map(len, text.splitlines())) <= 100
+    assert [(each["variant"], each["suite"]) for each in verdicts] == [
+        (variant, suite) for suite in ("screen", "synthetic") for variant in ("faster", "slower")
+    ]
+    assert list(verdicts[0]) == ["variant", "suite", "change", "low", "high", "detectable"]
+    assert verdicts[0]["low"] < 2**SLOPE - 1 < verdicts[0]["high"] < 0
+    finals = {f"{name}{seed}-800" for name in "hgs" for seed in range(3)}
+    assert set(data(experiment, "leaderboard")["method"]) == finals
+    assert set(leaderboard(experiment.results.query("suite == 'screen'")).index) == finals
+
+
+def test_synthetic_tasks_are_shown_by_generator_and_give_no_headline(experiment):
+    changes = data(experiment, "generators").query("b == 'faster'").set_index("generator")["change"] + 1
+    assert (changes / 2**SLOPE).to_dict() == pytest.approx({"grouped": 1, "iid": 1, "temporal": 2}, abs=0.02)
+    text = to_text(build_report(Study(experiment.results, ["hard", "gist"], "synthetic")))
+    assert "Verdict on" not in text
+    assert "synthetic tasks never decide" in text
+
+
+def test_curves_give_the_planted_gain_and_the_cost_of_being_slow(experiment):
+    curve = data(experiment, "curves").query("runs == 'control' and step > 0")
+    assert np.polyfit(np.log(curve["tables_seen"]), np.log(curve["error"]), 1)[0] == pytest.approx(SLOPE, abs=0.005)
+    assert (curve["error_low"] < curve["error_high"]).all()
+    assert data(experiment, "gain")["gain"].tolist() == pytest.approx([2, 1], abs=0.03)
+    equal = data(experiment, "equal-cost").set_index("equal")
+    assert (set(equal["b"]), equal["amount"].to_dict()) == ({"slower"}, {"tables": 6400, "seconds": 64})
+    assert equal["change"].tolist() == pytest.approx([0, 0.5**SLOPE - 1], abs=0.005)
+    assert "slower took 2 times as long to train" in experiment.contests[1].result.verdict
+    (axes,) = draw_figures(experiment, {"curves"})[0].figure.axes
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), curve["error"])
+    assert 'alt="Learning curves on screen"' in to_html(build_report(experiment, ["curves"]))
+
+
+def test_a_branch_s_curve_counts_from_its_trunk(simulate):
+    branch = {"training": {"lineage": [{"arm": "hard", "tables_seen": 5000, "seconds": 70, "own_seconds": 50}]}}
+    results = simulate(milestones("h", arm="hard", **branch) | milestones("g", **branch), n_datasets=2, n_folds=1)
+    results[["tables_seen", "train_seconds"]] += [5000, 50]
+    costs = data(Study(results), "curves")[["tables_seen", "train_seconds"]].head(2)
+    assert costs.to_numpy().tolist() == [[0, 0], [800, 8]]
+
+
+def test_a_seed_that_stopped_early_is_not_pooled_with_those_that_finished(simulate):
+    runs = seeds("h", arm="hard", step=800) | seeds("g", 2, step=800) | {"g2": model(train_seed=2, step=100)}
+    study = Study(simulate(runs))
+    assert [contest.pair.b.methods for contest in study.contests] == [["g0", "g1"]]
+    assert "No partner to compare with for g2 on tabarena." in study.notes
+
+
+@pytest.mark.parametrize("speed", [0.5, 1, 1.5])
+def test_the_gain_s_interval_covers_the_planted_gain(speed):
+    rng, tables = np.random.default_rng(0), np.array(STEPS[1:], dtype=float)
+
+    def curve(speed):
+        noise = rng.normal(0, 0.01, (1, 4, 1)) + rng.normal(0, 0.03, (4, 4, 30))
+        return Curve(STEPS[1:], {"tables_seen": tables}, SLOPE * np.log(speed * tables)[:, None, None] + noise)
+
+    gains = [equivalent_gain(curve(1), curve(speed)) for _ in range(20)]
+    assert sum(gain.low <= speed <= gain.high for gain in gains) >= 17
+    assert np.median([gain.high / gain.low for gain in gains]) < 1.5
+    assert equivalent_gain(curve(1), curve(100)).factor == np.inf
+
+
+def test_log_loss_stands_beside_auc_and_can_decide(experiment):
+    rows = data(experiment, "log-loss").query("b == 'faster' and datasets == 'binary'").set_index("metric")
+    assert (rows["change"] + 1).to_dict() == pytest.approx({"1 - AUC": 2**SLOPE, "log loss": 4**SLOPE}, abs=0.005)
+    by_loss = Study(experiment.results, ["hard", "gist"], "screen", by_log_loss=True).contests[0].result
+    assert 1 + by_loss.change == pytest.approx(2 ** (SLOPE * (2 * 8 + 4) / 12), abs=0.005)
+
+
+def test_the_effect_is_broken_down_by_classes_imbalance_and_the_length_of_small_tables(simulate):
+    results = simulate({"a": {}, "b": {}}, noise=0).assign(n_rows=lambda rows: rows["n_rows"] // 10)
+    results["n_classes"] = np.where(results["problem_type"] == "binary", 2, 7)
+    results["minority_share"] = np.where(results["regime"] == "temporal", 0.1, 1) / results["n_classes"]
+    results.loc[(results["method"] == "b") & (results["regime"] == "temporal"), "metric_error"] *= 0.5
+    groups = data(Study(results, ["a", "b"]), "paired-breakdown").set_index(["factor", "group"])
+    assert groups.loc["imbalance", "change"].to_dict() == pytest.approx({"slight": 0, "severe": -0.5})
+    assert groups.loc["classes", "n_datasets"].to_dict() == {"2": 8, "6 and more": 4}
+    assert groups.loc["rows", "n_datasets"].to_dict() == {"under 650": 6, "650 and more": 6}
