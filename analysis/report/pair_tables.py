@@ -82,11 +82,10 @@ def log_loss(study: Study) -> Iterator[Table]:
     for where, contests in by_suite(study):
         rows = []
         for contest in contests:
-            usual = study.suites[where].shared(methods := contest.pair.methods)
-            scores = study.in_log_loss(where, methods)
-            if scores is None or not (is_binary := usual.datasets["problem_type"] == "binary").any():
+            if (scores := study.in_log_loss(where, contest.pair.methods)) is None:
                 continue
-            if not (by_loss := scores.shared(methods)).datasets.index.equals(usual.datasets.index):
+            usual, by_loss = (each.shared(contest.pair.methods) for each in (study.suites[where], scores))
+            if not (is_binary := usual.datasets["problem_type"] == "binary").any():
                 continue
             views = [("1 - AUC", "binary", usual.only(is_binary)), ("log loss", "binary", by_loss.only(is_binary))]
             for metric, kind, shared in views if is_binary.all() else [*views, ("log loss", "all", by_loss)]:

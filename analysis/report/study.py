@@ -97,7 +97,7 @@ class Study:
         self.results, self.by_log_loss = results, by_log_loss
         parts = sorted(rows.groupby("suite"), key=lambda part: part[0] == SYNTHETIC)
         self.suites = {str(name): Scores(part) for name, part in parts}
-        self._by_log_loss: dict[str, Scores | None] = {}
+        self._by_log_loss: dict[str, Scores] = {}
         if names:
             self.contests = self._asked_for(names)
             self.suites = {each.suite: self.suites[each.suite] for each in self.contests}
@@ -119,11 +119,13 @@ class Study:
 
     def in_log_loss(self, suite: str, methods: Sequence[str]) -> Scores | None:
         """None unless the results hold it for each of the methods."""
+        rows = self.suites[suite].rows
+        lacking = (rows["problem_type"] == "binary") & rows["metric_error"].notna() & rows["log_loss"].isna()
+        if rows["method"][lacking].isin(methods).any():
+            return None
         if suite not in self._by_log_loss:
-            rows = in_log_loss(self.suites[suite].rows)
-            self._by_log_loss[suite] = Scores(rows) if len(rows) else None
-        scores = self._by_log_loss[suite]
-        return scores if scores and scores.models.keys() >= set(methods) else None
+            self._by_log_loss[suite] = Scores(in_log_loss(rows))
+        return self._by_log_loss[suite]
 
     def _asked_for(self, names: Sequence[str] | Mapping[str, str]) -> list[Contest]:
         is_labelled = isinstance(names, Mapping)

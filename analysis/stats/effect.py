@@ -53,18 +53,16 @@ def _influence(shared: Shared, runs: Sequence[str]) -> np.ndarray:
     The delta method keeps the statistic a ratio of mean errors. Ratios fold by fold would be another statistic, and a
     wild one where a small fold is scored perfectly.
     """
-    errors = shared.errors[list(runs)]
-    means = errors.groupby(level=DATASET).transform("mean")
-    return ((errors - means) / means.clip(lower=ERROR_FLOOR)).to_numpy().T
+    means = shared.means[list(runs)].to_numpy()[shared.dataset_of_split]
+    return ((shared.errors[list(runs)].to_numpy() - means) / np.maximum(means, ERROR_FLOOR)).T
 
 
 def noise_sources(shared: Shared, a: Sequence[str], b: Sequence[str]) -> dict[str, float]:
     """The variance of the mean log ratio over several datasets, by source. NaN where the design cannot tell."""
     spread = spread_of(shared, a, b)
     n_seeds, n_datasets = spread.n_seeds, spread.n_units
-    dataset_of_split = shared.errors.groupby(level=DATASET).ngroup().to_numpy()
     influence = _influence(shared, b) - _influence(shared, a)
-    within = [Spread.of(influence[:, dataset_of_split == dataset]) for dataset in range(n_datasets)]
+    within = [Spread.of(influence[:, shared.dataset_of_split == dataset]) for dataset in range(n_datasets)]
     # What more splits of a dataset would average away, leaving aside what more seeds would too.
     of_splits = [each.units / each.n_units for each in within if each.n_units > 1]
     splits = max(float(np.mean(of_splits)), 0.0) if of_splits else math.nan
@@ -79,9 +77,7 @@ def noise_sources(shared: Shared, a: Sequence[str], b: Sequence[str]) -> dict[st
 def beats_chance(shared: Shared, runs: Sequence[str]) -> bool:
     """Whether the runs are clearly better than predicting class frequencies, or the results cannot tell."""
     chance = shared.datasets["chance_error"].where(lambda error: error > 0)
-    shares = (
-        shared.errors[list(runs)].mean(axis=1).div(chance.reindex(shared.errors.index.droplevel("fold")).to_numpy())
-    )
+    shares = shared.errors[list(runs)].mean(axis=1) / chance.to_numpy()[shared.dataset_of_split]
     by_dataset = shares.groupby(level=DATASET).mean().dropna()
     if by_dataset.empty:
         return True

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from pandas.api.typing import DataFrameGroupBy
 from scipy.special import entr
 
 from analysis.stats.variants import Identity
@@ -149,12 +150,21 @@ class Shared:
 
     @cached_property
     def means(self) -> pd.DataFrame:
-        return self.errors.groupby(level=DATASET).mean()
+        return self._by_dataset.mean()
+
+    @cached_property
+    def dataset_of_split(self) -> np.ndarray:
+        """For each row of `errors`, its place in `means` and in `datasets`."""
+        return self._by_dataset.ngroup().to_numpy()
+
+    @cached_property
+    def _by_dataset(self) -> DataFrameGroupBy:
+        return self.errors.groupby(level=DATASET)
 
     @property
     def shortfall(self) -> str:
         """How this falls short of the official benchmark, where the results say what that is."""
-        used = self.errors.groupby(level=DATASET).size()
+        used = self._by_dataset.size()
         official_splits = self.datasets["splits_official"].fillna(used).sum()
         official_datasets = self.datasets.groupby(level="suite")["datasets_official"].max().sum()
         gaps = []
