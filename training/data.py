@@ -192,8 +192,8 @@ def _serve(pipe: Connection, generate: Callable[[GroupKey], Group]) -> None:
 def _workers(generate: Callable[[GroupKey], Group], count: int) -> Iterator[Callable[[GroupKey], Callable[[], Group]]]:
     """A way to order a group now and collect it later. With no workers, it is made when it is collected.
 
-    Each has a pipe of its own. Process pools and torch's DataLoader share one among their workers, and wait for ever
-    if one is killed halfway through an answer.
+    Each has a pipe of its own. Process pools, loky's too, share one, and wait for ever if a worker is killed halfway
+    through an answer. Torch's DataLoader reports a death from a signal handler, which may be in the middle of a save.
     """
     if count == 0:
         yield lambda key: cache(partial(generate, key))

@@ -10,7 +10,7 @@ scores/LABEL.csv                    what the probes returned
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -39,6 +39,8 @@ FORMAT_VERSION = 1
 MANIFEST = "run.json"
 ROSTER = "roster.json"
 _LOCK = ".lock"
+
+Tensors = dict[str, Tensor]
 
 
 class RunFolder:
@@ -116,7 +118,7 @@ class RunFolder:
     def log_file(self, kind: str, label: str) -> Path:
         return self.path / kind / f"{label}.csv"
 
-    def save(self, label: str, network: Network, state: dict[str, Tensor], card: ModelCard) -> None:
+    def save(self, label: str, network: Network, state: Tensors, card: ModelCard) -> None:
         # The weights go last: a save counts once they are there.
         file = self.save_file(label, card.step or 0)
         write_atomically(file.with_suffix(".optimiser"), save(state, {"checksum": tensors_checksum(state)}))
@@ -135,8 +137,8 @@ class RunFolder:
             with _naming_damage(file):
                 yield read_card(file)
 
-    def newest_save(self, label: str) -> tuple[ModelCard, dict[str, Tensor], dict[str, Tensor]] | None:
-        """Its card, weights and optimiser state."""
+    def resume(self, label: str, restore: Callable[[Tensors, Tensors], None]) -> ModelCard | None:
+        """Hand `restore` the weights and optimiser state of the label's newest save, and return its card, if any."""
         if not (saves := self._files("saves", label)):
             return None
         _, file = saves.popitem()
@@ -145,9 +147,11 @@ class RunFolder:
             state = load_file(file.with_suffix(".optimiser"))
             with safe_open(file.with_suffix(".optimiser"), framework="pt") as opened:
                 # The first release stored no checksum.
-                if opened.metadata() not in (None, {"checksum": tensors_checksum(state)}):
-                    raise UserError("The optimiser's state is not the one that was saved.")
-        return card, weights, state
+                is_whole = opened.metadata() in (None, {"checksum": tensors_checksum(state)})
+            if not is_whole or any(tensor.isnan().any() for tensor in state.values()):
+                raise UserError("The optimiser's state is not the one that was saved.")
+            restore(weights, state)
+        return card
 
     def _read_log(self, kind: str, label: str) -> tuple[list[str], dict[int, str]]:
         """Its columns, and its lines by their step."""
@@ -179,7 +183,7 @@ class RunFolder:
 def _naming_damage(file: Path) -> Iterator[None]:
     try:
         yield
-    except (SafetensorError, OSError, UserError) as error:
+    except (SafetensorError, OSError, ValueError, RuntimeError, KeyError, AttributeError) as error:
         raise UserError(
             f"The save {file} is damaged. Restore it, or delete it to train {file.stem} anew.\n{error}"
         ) from error
@@ -239,7 +243,8 @@ def inherited_account(parent: ModelCard) -> dict[str, Any]:
     """The times so far, and in `lineage` each earlier run's own figures, oldest first."""
     training = dict(parent.training)
     earlier, seconds = training.pop("lineage", []), training.get("seconds", 0.0)
-    times = {"seconds": seconds, "own_seconds": training.pop("own_seconds", seconds)}
-    for name in ("tables_seen", "seconds"):
-        training[name] = training.get(name, 0) - sum(run[name] for run in earlier)
+    times = {"seconds": seconds, "own_seconds": training.setdefault("own_seconds", seconds)}
+    for name in ("tables_seen", *times):
+        # The first release kept no `own_seconds`.
+        training[name] = training.get(name, 0) - sum(run.get(name, run["seconds"]) for run in earlier)
     return times | {"lineage": [*earlier, {"arm": parent.arm, "beta": parent.beta, "step": parent.step, **training}]}

@@ -112,9 +112,7 @@ class Learner:
     def restore(self) -> None:
         """Take up the newest save, or else the checkpoint that the run continues from."""
         run = self.run
-        if (saved := run.folder.newest_save(self.label)) is not None:
-            card, weights, state = saved
-            self.optimisers.restore(weights, state)
+        if (card := run.folder.resume(self.label, self.optimisers.restore)) is not None:
             self.step = card.step or 0
             self.account |= {name: card.training.get(name, card.training["seconds"]) for name in self.account}
         elif (parent := run.parents.get(self.label)) is not None:

@@ -74,6 +74,7 @@ def test_init_continues_each_arm_on_new_tables_and_adds_up_the_lineage(cli, tiny
     assert cli(*tiny, "--init", tmp_path / "second", "--arm", "gist", "--out", tmp_path / "third")[0] == 0
     training = card(tmp_path / "third", "gist-tabswift").training
     assert (training["tables_seen"], [run["tables_seen"] for run in training["lineage"]]) == (84, [28, 28])
+    assert 0 < sum(run["own_seconds"] for run in training["lineage"]) < training["own_seconds"]
 
 
 def test_minutes_scale_all_stages_alike_and_a_resume_keeps_them(cli, tiny, tmp_path, monkeypatch):
