@@ -9,6 +9,7 @@ from analysis.stats.variants import VARIANT, Identity, Variant, shown
 from analysis.wording import listed
 from gistbench._errors import UserError
 
+_NETWORK = {"arch", "code_digest", "network_code"}
 # Settings of a recipe that come with a choice of network, or that change no result.
 _OF_NETWORK = ("sizes.", "arch_code")
 _WITHOUT_EFFECT = ("recompute",)
@@ -62,7 +63,7 @@ class Pair:
             is_same_arch = a["arch"] == b["arch"]
             found = {
                 "architectures": self._differ("arch"),
-                "networks' sources": is_same_arch and self._differ("code_digest") and "arch" not in self.varied,
+                "networks' sources": is_same_arch and not self.varied & _NETWORK and any(map(self._differ, _NETWORK)),
                 "arms' sources": a["arm"] == b["arm"] and self._differ("arm_code"),
                 **self._recipes(),
                 "training stages": self._differ("stage"),
@@ -86,7 +87,7 @@ class Pair:
         if not self._differ("recipe"):
             return {}
         names = self.recipe_differences()
-        by_network = bool(self.varied & {"arch", "code_digest"})
+        by_network = bool(self.varied & _NETWORK)
         unasked = [name for name in names if self._differ(name) and not (by_network and name.startswith(_OF_NETWORK))]
         is_explained = not unasked and (bool(names) or by_network)
         details = f": {self._contrast(unasked)}" if unasked else ""

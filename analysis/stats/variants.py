@@ -14,11 +14,10 @@ from analysis.wording import listed
 from gistbench._errors import UserError
 
 # Models are seeds of one variant only if they agree in all of these, and in their inference settings.
-VARIANT = ("arm", "arch", "recipe", "beta", "arm_code", "code_digest")
-_DIGESTS = ("recipe", "arm_code", "code_digest", "loss_code", "prior_code", "parent")
+VARIANT = ("arm", "arch", "recipe", "beta", "arm_code", "code_digest", "network_code")
+_DIGESTS = ("network_code", "arch_code", "recipe", "arm_code", "code_digest", "loss_code", "prior_code", "parent")
 # Among a checkpoint's settings, these say what was run and not how.
-_NOT_INFERENCE = ("kind", "weights", "reruns", "libraries")
-_FINE_TUNING = ("fine_tune", "fine_tune_steps")
+_NOT_INFERENCE = ("kind", "weights", "reruns", "libraries", "network_code")
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,7 @@ class Identity:
         training = _table(card, "training")
         on_card = {name: card.get(name) for name in ("step", "code", "code_digest")}
         on_card |= {name: training.get(name) for name in ("arm_code", "tables_seen")}
+        on_card["network_code"] = settings.get("network_code")  # as it was scored; `code_digest` is as it was trained
         on_card["train_seconds"] = training.get("own_seconds", training.get("seconds"))
         facts |= {name: value for name, value in on_card.items() if facts.get(name) is None}
         inference = {name: value for name, value in _flattened(settings) if name.split(".")[0] not in _NOT_INFERENCE}
@@ -112,8 +112,6 @@ def find_variant(models: Mapping[str, Identity], text: str, name: str | None = N
             key, value = next(holders, "arm"), term
         settings[key] = value
     chosen = [model for model in pretrained if all(_has(model, *setting) for setting in settings.items())]
-    if not settings.keys() & _FINE_TUNING:
-        chosen = [model for model in chosen if not any(model[name] for name in _FINE_TUNING)]
     return Variant(name or text, settings, [model for model in chosen if not model["milestone"]])
 
 

@@ -29,6 +29,8 @@ def findings(measurements: Sequence[Measurement], raw: bool) -> pd.DataFrame:
             "n_parameters": subject.n_parameters,
             "stage": subject.stage,
             "step": subject.step,
+            "targets": population.arm or "gist",
+            "loss": population.loss or "cross-entropy",
             "pool": population.pool,
             "n_rows": population.n_rows,
             "n_queries": population.n_queries,

@@ -11,7 +11,8 @@ from torch.utils.checkpoint import checkpoint
 from analysis.variance.measurement import BatchPair
 from analysis.variance.tasks import Episode
 from gistbench.models.network import Network
-from training.train import table_losses
+from training.data import fill_gaps
+from training.train import Loss, table_losses
 
 KEPT_BYTES = 2 * 2**30
 # The ways in which a network calls one of its blocks.
@@ -38,8 +39,8 @@ def label_noise(p: Tensor, signs: Tensor) -> Tensor:
 
 
 class GradientMeter:
-    def __init__(self, network: Network, device: torch.device) -> None:
-        self.network, self.device = network.to(device).eval(), device
+    def __init__(self, network: Network, device: torch.device, loss: Loss = table_losses) -> None:
+        self.network, self.device, self.loss = network.to(device).eval(), device, loss
         groups: dict[str, list[Tensor]] = {name: [] for name in network.components}
         for path, parameter in network.named_parameters():
             if parameter.requires_grad:
@@ -57,10 +58,11 @@ class GradientMeter:
 
     def of_table(self, episode: Episode, predict: bool) -> Gradients:
         """Both losses read the same logits."""
-        arrays = (*episode.batch, episode.labels, episode.signs)
+        batch = episode.batch if self.network.reads_gaps else fill_gaps(episode.batch)
+        arrays = (*batch, episode.labels, episode.signs)
         X, y_context, targets, n_classes, labels, signs = (torch.from_numpy(each).to(self.device) for each in arrays)
         logits = lean_logits(self.network, X, y_context)
-        hard = self._gradient(table_losses(logits, labels, n_classes).sum())
+        hard = self._gradient(self.loss(logits, labels, n_classes).sum())
         removable = torch.zeros(len(self._sizes), dtype=torch.float64)
         if not episode.is_conditional:
             return Gradients(hard, hard, removable)
@@ -68,7 +70,7 @@ class GradientMeter:
             # Hutchinson's estimate of the trace of Eq. 21. The exact one takes a backward pass a query and class.
             noise = label_noise(targets, signs)
             removable = self.squared_norms(self._gradient((logits * noise).sum() / logits.shape[1]))
-        return Gradients(hard, self._gradient(table_losses(logits, targets, n_classes).sum()), removable)
+        return Gradients(hard, self._gradient(self.loss(logits, targets, n_classes).sum()), removable)
 
     def of_batch(self, episodes: Sequence[Episode], predict: bool, on_table: Callable[[], object]) -> Gradients:
         """Tables weigh equally. Each is a micro-batch of its own, since each has its own shape."""

@@ -19,15 +19,21 @@ from analysis.wording import listed
 from gistbench._errors import UserError
 from gistbench._files import write_atomically
 from gistbench._progress import show_progress
+from gistbench._user_code import UserCode
+from gistbench.models.architectures import Architecture
 from gistbench.models.card import ModelCard, read_card
 from gistbench.models.catalogue import locate_checkpoint
-from gistbench.models.checkpoint import load_checkpoint
-from gistbench.models.network import Network
+from gistbench.models.checkpoint import architecture_of, load_checkpoint
+from prior.arms import Arm
+from prior.identity import prior_code, source_digest
+from training.data import arm_of
 from training.run_folder import MANIFEST, RunFolder
+from training.train import Loss, loss_of
+
+logger = logging.getLogger(__name__)
 
 # Step -> file, in the order of training.
 Checkpoints = dict[int | None, Path]
-logger = logging.getLogger(__name__)
 
 DEFAULT_POOL, DEFAULT_ROWS, DEFAULT_PAIRS = "tractable", 1024, 32
 
@@ -40,23 +46,27 @@ class Trajectory:
     files: list[Path]
     card: ModelCard
     origin: str  # a digest that tells it from other models of the same label
+    architecture: Architecture
+    arm: Arm
+    loss: Loss
 
-    def describe(self, seed: int) -> Iterator[tuple[Path, Subject, list[str]]]:
+    def describe(self, population: Population) -> Iterator[tuple[Path, Subject, list[str]]]:
         """Each checkpoint's file, what it is, and its components."""
-        # Another release may draw other tables, whose distances must not be added to these.
-        series = _digest(json.dumps([self.label, self.origin, seed, version("gistbench")]).encode())[:8]
+        # Other code may draw other tables or give other gradients, whose distances must not be added to these.
+        code = [self.architecture.digest, population.arm, population.loss, prior_code(source_digest())]
+        identity = [self.label, self.origin, population.seed, version("gistbench"), *filter(None, code)]
+        series = _digest(json.dumps(identity).encode())[:8]
         for file in self.files:
-            network, card = load_checkpoint(file)
+            network, card = load_checkpoint(file, self.architecture)
             size = sum(parameter.numel() for parameter in network.parameters())
             subject = Subject(self.label, series, _digest(file.read_bytes()), card.arch, size, card.stage, card.step)
             yield file, subject, list(network.components)
 
-
-def load_unchanged(file: Path, subject: Subject) -> Network:
-    network, _ = load_checkpoint(file)
-    if _digest(file.read_bytes()) != subject.weights:
-        raise UserError(f"{file} was replaced while it was being measured. Measure a copy of it.")
-    return network
+    def meter(self, file: Path, subject: Subject, device: torch.device) -> GradientMeter:
+        network, _ = load_checkpoint(file, self.architecture)
+        if _digest(file.read_bytes()) != subject.weights:
+            raise UserError(f"{file} was replaced while it was being measured. Measure a copy of it.")
+        return GradientMeter(network, device, self.loss)
 
 
 def _digest(content: bytes) -> str:
@@ -65,7 +75,7 @@ def _digest(content: bytes) -> str:
 
 def find_trajectories(sources: Sequence[str], selection: Selection) -> list[Trajectory]:
     """Each label that is asked for must be in some source, and each source must have one of them."""
-    models = [model for source in sources for model in _models_of(source, selection.labels)]
+    models = [model for source in sources for model in _models_of(source, selection)]
     if unknown := [label for label in selection.labels if label not in dict(models)]:
         raise UserError(f"There is no model {unknown[0]!r} in {', '.join(sources)}.")
     trajectories = []
@@ -73,13 +83,14 @@ def find_trajectories(sources: Sequence[str], selection: Selection) -> list[Traj
         if absent := [step for step in selection.steps if step != LAST and step not in files]:
             raise UserError(f"{label} has no checkpoint at step {absent[0]}. It has: {', '.join(map(str, files))}.")
         chosen = [file for step, file in files.items() if selection.has_step(step, last=list(files)[-1])]
-        first = _first(files)
-        trajectories.append(Trajectory(label, chosen, read_card(first), origin=_digest(first.read_bytes())))
+        card = read_card(first := _first(files))
+        code = architecture_of(first, card, selection.archs), arm_of(card, selection.arm), loss_of(card, selection.loss)
+        trajectories.append(Trajectory(label, chosen, card, _digest(first.read_bytes()), *code))
     return trajectories
 
 
-def _models_of(source: str, labels: Sequence[str]) -> list[tuple[str, Checkpoints]]:
-    path = Path(source).expanduser()
+def _models_of(source: str, selection: Selection) -> list[tuple[str, Checkpoints]]:
+    path, labels = Path(source).expanduser(), selection.labels
     if path.is_dir():
         found = _models_of_run(path)
     else:
@@ -88,7 +99,8 @@ def _models_of(source: str, labels: Sequence[str]) -> list[tuple[str, Checkpoint
     if labels and not found.keys() & labels:
         raise UserError(f"{source} has no model {' or '.join(map(repr, labels))}. It has: {', '.join(found)}.")
     # D.4 fixes the weights of the GIST trajectory.
-    chosen = labels or [label for label in found if read_card(_first(found[label])).arm == "gist"] or list(found)
+    arm = (selection.arm or "gist").partition("=")[0]
+    chosen = labels or [label for label in found if read_card(_first(found[label])).arm == arm] or list(found)
     return [(label, files) for label, files in found.items() if label in chosen]
 
 
@@ -112,13 +124,20 @@ def _models_of_run(path: Path) -> dict[str, Checkpoints]:
 
 def measure(sources: Sequence[str], selection: Selection, folder: Path, device: torch.device) -> list[Measurement]:
     """Each source is a shipped model's name, a checkpoint or a training run."""
+    if selection.arm and "=" not in selection.arm:
+        raise UserError("--arm takes an arm of your own, as label=file.py:function. Choose among models with --model.")
+    if selection.loss and selection.raw:
+        raise UserError("--raw checks Eq. 11, which holds for cross-entropy and not for --loss. Leave out --raw.")
+    loss = selection.loss and f"{Path(selection.loss).name}@{UserCode.read(selection.loss).digest[:8]}"
     settings = dict.fromkeys(product(selection.pools or [DEFAULT_POOL], selection.rows or [DEFAULT_ROWS]))
     # The whole plan first, so that a mistake in its last part does not surface hours later.
     plan: dict[str, tuple[Population, list[Trajectory]]] = {}
     for (pool, n_rows), trajectory in product(settings, find_trajectories(sources, selection)):
         population = population_for(trajectory.card, pool, n_rows, selection.n_queries, selection.seed or 0)
-        # By its text, since a population holds a dict and cannot be hashed.
-        plan.setdefault(repr(population), (population, []))[1].append(trajectory)
+        arm = trajectory.arm
+        population = replace(population, arm=f"{arm.name}@{arm.code.digest[:8]}" if arm.code else None, loss=loss)
+        # By their text, since both hold dicts and cannot be hashed.
+        plan.setdefault(repr((population, arm.arguments)), (population, []))[1].append(trajectory)
     if folder.is_file():
         raise UserError(f"{folder} is a file. Give --results a folder.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -138,21 +157,23 @@ def _measure_population(
     """Pair by pair, so that each table is generated once, and a stopped run leaves all checkpoints level."""
     n_pairs, raw = selection.n_pairs or DEFAULT_PAIRS, selection.raw
     work = _checkpoints(population, trajectories, folder)
-    done = [min(len(measurement.usable_pairs(raw)), n_pairs) for _, measurement in work]
+    done = [min(len(measurement.usable_pairs(raw)), n_pairs) for *_, measurement in work]
     n_missing = n_pairs * len(work) - sum(done)
     title = f"{listed(each.label for each in trajectories)}; {population.pool} pool, {population.n_rows:,} rows"
     logger.info("%s: %d pairs to measure, %d reused from %s.", title, n_missing, sum(done), folder)
 
     with show_progress(n_missing * 2 * TABLES_PER_BATCH) as progress:
         for pair in range(min(done), n_pairs):
-            episodes = [draw_episode(population, pair, slot) for slot in range(2 * TABLES_PER_BATCH)]
+            episodes = [
+                draw_episode(population, pair, slot, trajectories[0].arm) for slot in range(2 * TABLES_PER_BATCH)
+            ]
             batches = episodes[:TABLES_PER_BATCH], episodes[TABLES_PER_BATCH:]
-            for (file, measurement), n_done in zip(work, done, strict=True):
+            for (trajectory, file, measurement), n_done in zip(work, done, strict=True):
                 if pair < n_done:
                     continue
                 subject = measurement.subject
                 # Loaded anew for each pair, so that memory does not grow with the number of checkpoints.
-                meter = GradientMeter(load_unchanged(file, subject), device)
+                meter = trajectory.meter(file, subject, device)
                 advance = partial(progress.advance, f"{subject.label}: pair {pair + 1} of {n_pairs}")
                 try:
                     measurement.pairs[pair : pair + 1] = [meter.of_pair(batches, raw, advance)]
@@ -160,18 +181,18 @@ def _measure_population(
                     where = f"{subject.label} at step {subject.step}"
                     raise UserError(f"The gradient of {where} is not finite. Choose another checkpoint.") from None
                 write_atomically(folder / measurement.file_name, measurement.to_json().encode())
-    return [replace(measurement, pairs=measurement.pairs[:n_pairs]) for _, measurement in work]
+    return [replace(measurement, pairs=measurement.pairs[:n_pairs]) for *_, measurement in work]
 
 
 def _checkpoints(
     population: Population, trajectories: Sequence[Trajectory], folder: Path
-) -> list[tuple[Path, Measurement]]:
+) -> list[tuple[Trajectory, Path, Measurement]]:
     """Each checkpoint once, with the pairs that it already has."""
-    found: dict[str, tuple[Path, Measurement]] = {}
+    found: dict[str, tuple[Trajectory, Path, Measurement]] = {}
     for trajectory in trajectories:
-        for file, subject, components in trajectory.describe(population.seed):
+        for file, subject, components in trajectory.describe(population):
             new = Measurement(subject, population, components)
-            first, kept = found.setdefault(new.file_name, (file, _resumed(new, folder)))
+            _, first, kept = found.setdefault(new.file_name, (trajectory, file, _resumed(new, folder)))
             if kept.subject != subject:
                 raise UserError(f"{first} and {file} are one step of one run, but differ. Measure them apart.")
     return list(found.values())

@@ -45,6 +45,9 @@ class Population:
     max_features: int
     log_uniform_features: bool
     binary_share: float
+    # Where the tables and targets are not GIST's, or the loss not Eq. 8: the user's own, each with its code's digest.
+    arm: str | None = None
+    loss: str | None = None
 
     @property
     def setting(self) -> tuple[str, int, int]:
@@ -90,8 +93,12 @@ class Measurement:
 
     def to_json(self) -> str:
         stored = {"format_version": FORMAT_VERSION, **asdict(self)}
-        stored["pairs"] = [{key: each for key, each in pair.items() if each is not None} for pair in stored["pairs"]]
+        stored |= {"population": _stated(stored["population"]), "pairs": [_stated(pair) for pair in stored["pairs"]]}
         return json.dumps(stored) + "\n"
+
+
+def _stated(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def context_rows(n_rows: int) -> int:
@@ -145,6 +152,10 @@ class Selection:
     n_pairs: int | None = None
     seed: int | None = None
     raw: bool = False
+    # The user's own code, as the flags of these names give it.
+    archs: Sequence[str] = ()
+    arm: str | None = None
+    loss: str | None = None
 
     def has_step(self, step: int | None, last: int | None) -> bool:
         return not self.steps or step in self.steps or (LAST in self.steps and step == last)

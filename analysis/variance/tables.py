@@ -103,6 +103,9 @@ def build_document(found: pd.DataFrame, names: Sequence[str] = ()) -> Document:
 
 
 def _notes(found: pd.DataFrame) -> Iterator[str]:
+    own = found[(found["targets"] != "gist") | (found["loss"] != "cross-entropy")]
+    for row in own.drop_duplicates("model").itertuples():
+        yield f"{row.model} is measured on the tables and targets of arm {row.targets}, with the loss {row.loss}."
     for _, part in found[found["n_pairs"] != _PAPER_PAIRS].groupby(SETTING, sort=False):
         fewest, most = part["n_pairs"].agg(["min", "max"])
         pairs = counted(most, "batch pair") if fewest == most else f"{fewest} to {most} batch pairs"

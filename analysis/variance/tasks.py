@@ -8,8 +8,8 @@ import numpy as np
 from analysis.variance.measurement import Population, context_rows
 from gistbench._errors import UserError
 from gistbench.models.card import ModelCard
+from prior.arms import Arm, sample_arms
 from prior.config import PriorConfig
-from prior.sampling import sample_task
 from prior.task import KINDS
 from training.data import MAX_CLASSES, Batch, draw_n_classes, draw_n_features, stack
 from training.recipe import Recipe
@@ -18,7 +18,7 @@ from training.recipe import Recipe
 POOLS = {"tractable": ("terminal", "channel"), "full": KINDS, "channel": ("channel",)}
 TABLES_PER_BATCH = 16
 MIN_ROWS, MAX_ROWS = 64, 32_768
-_MAX_DRAWS = 1000
+_MAX_DRAWS, _MAX_OWN_DRAWS = 1000, 100
 _SHAPE_LAW = ("min_features", "max_features", "log_uniform_features", "binary_share")
 _STREAM = 39  # keeps these tables apart from those that a run with the same seed trained on
 
@@ -46,21 +46,24 @@ def population_for(card: ModelCard, pool: str, n_rows: int, n_queries: int | Non
     return Population(pool, n_rows, n_queries or available, seed, prior, **shapes)
 
 
-def draw_episode(population: Population, pair: int, slot: int) -> Episode:
+def draw_episode(population: Population, pair: int, slot: int, arm: Arm | None = None) -> Episode:
     """It depends on the arguments alone, so every checkpoint, and every number of queries, meets the same table."""
     rng = np.random.default_rng([population.seed, _STREAM, pair, slot])
-    config, n_context = PriorConfig(arm="gist", **population.prior), context_rows(population.n_rows)
-    for _ in range(_MAX_DRAWS):
+    arm, n_context = arm or Arm("gist", PriorConfig(arm="gist", **population.prior)), context_rows(population.n_rows)
+    for _ in range(n_draws := _MAX_OWN_DRAWS if arm.code else _MAX_DRAWS):
         n_features, n_classes = draw_n_features(population, rng), draw_n_classes(population, rng)
-        task = sample_task(config, int(rng.integers(2**63)), population.n_rows, n_context, n_features, n_classes)
-        if task.kind in POOLS[population.pool]:
+        (task,) = sample_arms([arm], int(rng.integers(2**63)), population.n_rows, n_context, n_features, n_classes)
+        # A user's function may soften its targets and leave the task's kind at its default.
+        kind = "terminal" if task.kind == "one_hot" and (task.targets[n_context:].max(axis=1) < 1).any() else task.kind
+        if kind in POOLS[population.pool]:
             break
     else:
         raise UserError(
-            f"None of {_MAX_DRAWS:,} tasks of this prior is in the {population.pool} pool. Try --pool full."
+            f"None of {n_draws:,} tasks of arm {arm.name!r} is in the {population.pool} pool. Try --pool full.\n"
+            "An arm whose targets are its sampled labels removes no variance."
         )
     # No query attends to another, so those that are not supervised can go.
-    batch, end = stack([task], n_features), n_context + population.n_queries
+    batch, end = stack([task], max(n_features, task.X.shape[1])), n_context + population.n_queries
     batch = batch._replace(X=batch.X[:, :end], targets=batch.targets[:, : population.n_queries])
     labels = np.eye(MAX_CLASSES, dtype=np.float32)[task.y[None, n_context:end]]
-    return Episode(batch, labels, task.kind != "one_hot", rng.choice(np.array([-1, 1], np.float32), labels.shape))
+    return Episode(batch, labels, kind != "one_hot", rng.choice(np.array([-1, 1], np.float32), labels.shape))

@@ -39,7 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pairs", type=count, metavar="P", help="pairs of 16-table batches (default: 32)")
     add("--raw", action="store_true", help="do not clip, and show the reduction that Eq. 11 predicts")
     add_list("--step", type=_step, help="these checkpoints of a run, by number or 'last' (default: all)")
-    add_list("--model", metavar="LABEL", help="these models of a run (default: those of the gist arm)")
+    add_list("--model", metavar="LABEL", help="these models of a run (default: those of --arm, or of gist)")
+    add("--arch", action="append", default=[], metavar="FILE.py:CLASS", help="the network, if it is your own")
+    add("--arm", metavar="LABEL=FILE.py:FUNCTION", help="measure the tables and targets of your own arm, not GIST's")
+    add("--loss", metavar="FILE.py:FUNCTION", help="take the gradients of your own loss")
     add("--seed", type=seed, metavar="S", help="of the tables (default: 0)")
     add("--device", default="auto", metavar="D", help="auto (the default), cpu, cuda, ...")
     add(
@@ -59,7 +62,19 @@ def run(args: argparse.Namespace) -> int:
     from analysis.variance.measurement import Selection, read_selection, stored_files
     from analysis.variance.tables import build_document
 
-    selection = Selection(args.model, args.step, args.pool, args.rows, args.queries, args.pairs, args.seed, args.raw)
+    selection = Selection(
+        args.model,
+        args.step,
+        args.pool,
+        args.rows,
+        args.queries,
+        args.pairs,
+        args.seed,
+        args.raw,
+        args.arch,
+        args.arm,
+        args.loss,
+    )
     stored = {source: stored_files(user_path(source)) for source in args.sources}
     files = [file for found in stored.values() for file in found]
     measurements = read_selection(files, selection) if files else []

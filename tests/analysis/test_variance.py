@@ -16,8 +16,9 @@ from analysis.variance import measure, tables, tasks
 from analysis.variance.figure import draw_contributions
 from analysis.variance.findings import findings
 from analysis.variance.measurement import read_measurement, stored_files
+from gistbench._user_code import UserCode
 from gistbench.cli import variance
-from gistbench.models.architectures import build_network
+from gistbench.models.architectures import build_network, find_architecture
 from gistbench.models.card import ModelCard
 from gistbench.models.checkpoint import save_checkpoint
 from training.recipe import Recipe, Stage
@@ -82,17 +83,17 @@ def test_by_default_32_pairs_of_16_tables_are_drawn_once_for_all_models(table, r
     monkeypatch.setattr(measure.GradientMeter, "of_pair", lambda _, two, *__: shapes.add(tuple(map(len, two))) or pair)
     other = write_checkpoint(Path("other"), "channel", 4)
     assert table(run, other, run)["n_pairs"].tolist() == [32, 32]
-    assert len(drawn) == len({key[1:] for key in drawn}) == 1024
+    assert len(drawn) == len({key[1:3] for key in drawn}) == 1024
     assert ({key[0].setting for key in drawn}, shapes) == ({("tractable", 1024, 205)}, {(16, 16)})
 
 
 def test_a_stopped_measurement_resumes_to_the_same_numbers(cli, table, run, monkeypatch):
     flags = run, "--rows", 64, "--pairs", 3, "--step", "last"
 
-    def draw_until_the_third_pair(population, pair, slot):
+    def draw_until_the_third_pair(population, pair, slot, arm):
         if pair == 2:
             raise KeyboardInterrupt
-        return tasks.draw_episode(population, pair, slot)
+        return tasks.draw_episode(population, pair, slot, arm)
 
     with monkeypatch.context() as patch:
         patch.setattr(measure, "draw_episode", draw_until_the_third_pair)
@@ -145,10 +146,10 @@ def test_weights_that_differ_or_change_never_share_a_file(cli, run, monkeypatch)
     write_checkpoint(shutil.copytree(run, Path("fork")), "gist", 4, seed=1)
     assert "one step of one run, but differ" in cli("variance", run, "fork", *flags)[2]
 
-    def draw_and_replace(population, pair, slot):
+    def draw_and_replace(population, pair, slot, arm):
         if pair == 1:
             write_checkpoint(run, "gist", 4, seed=1)
-        return tasks.draw_episode(population, pair, slot)
+        return tasks.draw_episode(population, pair, slot, arm)
 
     monkeypatch.setattr(measure, "draw_episode", draw_and_replace)
     assert "was replaced while" in cli("variance", run, *flags)[2]
@@ -206,6 +207,59 @@ def test_format_1_opens_and_gives_eq_39_of_its_distances(table, prefix):
     found = table(STORED, "--table", "components", *(["--raw"] if prefix else []))
     assert set(found["step"]) == {310}
     np.testing.assert_allclose(found["contribution"], np.append(hard - gist, sum(hard - gist)) / hard.sum())
+
+
+OWN_CODE = """
+import numpy as np, torch
+from dataclasses import replace
+from gistbench import sample_task
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = torch.nn.Linear(1, 10)
+
+    def forward(self, X, y_context):
+        return self.head(X[:, y_context.shape[1]:, :1])
+
+def plain(seed, n_rows, n_features):
+    X = np.random.default_rng(seed).normal(size=(n_rows, n_features))
+    X[-1, 0] = np.nan
+    return X, np.arange(n_rows) % 2
+
+def even(config, seed, n_rows, n_context, n_features, n_classes):
+    task = sample_task(config, seed, n_rows, n_context, n_features, n_classes)
+    return replace(task, targets=np.full_like(task.targets, 1 / task.targets.shape[1]), kind="one_hot")
+
+def blind(logits, targets):
+    return logits.square().mean()
+"""
+
+
+def test_a_user_s_network_arm_and_loss_are_the_ones_measured(cli, table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(measure, "TABLES_PER_BATCH", 2)
+    Path("own.py").write_text(OWN_CODE)
+    for arm, loss in {"even": None, "plain": None, "blind": "own.py:blind"}.items():
+        recipe = replace(RECIPE, loss_code=loss and UserCode.read(loss).digest).to_settings()
+        training = {"recipe": recipe, "arm_code": None if loss else UserCode.read(f"own.py:{arm}").digest}
+        card = find_architecture("own.py:Net").card({}, arm=arm, step=1, training=training)
+        save_checkpoint(Path(f"{arm}.safetensors"), build_network("own.py:Net", {}, 0), card)
+    flags = "--rows", 64, "--pairs", 2, "--arch", "own.py:Net"
+    assert "--arch own.py:Net" in cli("variance", "even.safetensors")[2]
+    assert "--arm even=FILE.py:FUNCTION" in cli("variance", "even.safetensors", *flags)[2]
+    assert "--loss FILE.py:FUNCTION" in cli("variance", "blind.safetensors", *flags)[2]
+    assert not Path("variance").exists()
+
+    even = table("even.safetensors", "--arm", "even=own.py:even", *flags).iloc[0]
+    assert (even["targets"][:5], even["coverage"], even["reduction"] != 0) == ("even@", 1, True)
+    # Sampled labels, or a loss that ignores its targets, leave nothing to remove, where GIST's targets would.
+    assert "removes no variance" in cli("variance", "plain.safetensors", "--arm", "plain=own.py:plain", *flags)[2]
+    plain = table("plain.safetensors", "--arm", "plain=own.py:plain", "--pool", "full", *flags).iloc[0]
+    assert (plain["coverage"], plain["reduction"]) == (0, 0)
+    blind = table("blind.safetensors", "--loss", "own.py:blind", *flags).iloc[0]
+    assert (blind["coverage"], blind["reduction"]) == (1, 0)
+    assert "with the loss own.py:blind@" in " ".join(cli("variance", "variance")[1].split())
 
 
 def test_the_figure_stacks_gains_up_and_losses_down():

@@ -93,18 +93,18 @@ def test_any_other_difference_is_named_beside_the_verdict(simulate, change, name
 
 @pytest.mark.parametrize(
     "edit",
-    [{"training": {"arm_code": "edited"}}, {"card": {"code_digest": "edited"}}, {"inference": {"n_estimators": 8}}],
+    [
+        {"training": {"arm_code": "edited"}},
+        {"card": {"code_digest": "edited"}},
+        {"inference": {"network_code": "edited"}},
+        {"inference": {"n_estimators": 8}},
+        {"recipe": "r2", "settings": {"loss_code": "edited"}},
+    ],
 )
 def test_models_whose_code_or_inference_differs_are_not_seeds_of_one_arm(simulate, edit):
     runs = seeds("h", arm="hard") | seeds("m", 2, arm="mine") | {"late": model("mine", train_seed=2, **edit)}
     contests = Study(simulate(runs), ["hard", "mine"]).contests
     assert sorted(contest.pair.b.methods for contest in contests) == [["late"], ["m0", "m1"]]
-
-
-def test_a_fine_tuned_model_enters_no_comparison_of_arms_unasked(simulate):
-    results = simulate({"h": model("hard"), "g": model(), "tuned": model(inference={"fine_tune": 60})})
-    assert paired_comparison(results, "hard", "gist").b == "g"
-    assert paired_comparison(results, "gist", "fine_tune=60").b == "tuned"
 
 
 @pytest.mark.parametrize(
