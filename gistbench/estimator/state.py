@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from gistbench._files import check_format
-from gistbench._user_code import UserCode
+from gistbench._user_code import OwnModule, UserCode
 from gistbench.estimator.ensemble import Ensemble
 from gistbench.estimator.inference import Inference
 from gistbench.estimator.members import Member
@@ -66,13 +66,19 @@ def from_state(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain(architecture: Architecture) -> dict[str, Any]:
-    """A user's file is stored as it was read, so later edits change no prediction. A class is stored by its name."""
-    code = architecture.code and asdict(architecture.code) | {"path": str(architecture.code.path)}
-    return {"name": architecture.name, "code": code, "given": architecture.given}
+    """A user's files are stored as they were read, so later edits change no prediction. A class is stored by name."""
+    if architecture.given or (code := architecture.code) is None:
+        return {"name": architecture.name, "given": architecture.given}
+    imported = [(module.name, str(module.file), module.source) for module in code.imported]
+    return {"name": architecture.name, "code": (str(code.path), code.name, code.source, imported)}
 
 
-def _architecture(name: str, code: dict[str, Any] | None, given: type | None) -> Architecture:
-    return Architecture(name, UserCode(**code | {"path": Path(code["path"])}) if code else None, given)
+def _architecture(name: str, given: type | None = None, code: tuple | None = None) -> Architecture:
+    if code is None:
+        return Architecture(name, given=given)
+    path, class_name, source, imported = code
+    modules = tuple(OwnModule(module, Path(file), text) for module, file, text in imported)
+    return Architecture(name, UserCode(Path(path), class_name, source, modules))
 
 
 def _ensemble(encoder: dict[str, Any], normaliser: dict[str, Any], members: list[dict], **arrays: Any) -> Ensemble:

@@ -35,7 +35,7 @@ class Architecture:
     given: type | None = None
 
     @property
-    def network_type(self) -> type:
+    def network_type(self) -> type[nn.Module]:
         found = self.given or (self.code.load() if self.code else ARCHITECTURES[self.name])
         if not (isinstance(found, type) and issubclass(found, nn.Module)):
             raise UserError(f"{self.origin} is not a subclass of torch.nn.Module.")

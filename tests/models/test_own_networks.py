@@ -207,6 +207,8 @@ def test_each_checkpoint_of_a_run_finds_its_own_class(mine):
 
 def test_a_pickle_keeps_the_code_that_was_fitted(mine):
     saved(Path("plain.safetensors"), Plain)
+    Path("net.py").rename("my_layers.py")
+    Path("net.py").write_text("from my_layers import Neighbours")
     estimators = [
         GistClassifier("mine.safetensors", arch=mine),
         make_model("mine.safetensors", arch=mine),
@@ -215,4 +217,9 @@ def test_a_pickle_keeps_the_code_that_was_fitted(mine):
     expected = [estimator.fit(X, Y).predict_proba(X) for estimator in estimators]
     stored = pickle.dumps(estimators)
     Path("net.py").unlink()
+    Path("my_layers.py").write_text(EXAMPLE.read_text().replace("1e-3", "1.0"))
+    Path("other.py").write_text("from my_layers import Neighbours")
+    edited = GistClassifier("mine.safetensors", arch="other.py:Neighbours").fit(X, Y)
+    assert not np.allclose(edited.predict_proba(X), expected[0], atol=1e-2)
+    assert b"pathlib" not in stored and b"_user_code" not in stored
     assert_array_equal([estimator.predict_proba(X) for estimator in pickle.loads(stored)], expected)

@@ -59,7 +59,7 @@ def pretrained(model: str, options: Options) -> Pretrained:
     parameters |= {name: value for name, value in chosen.items() if value is not None}
     if options.max_context == "all":
         parameters["max_context"] = None
-    settings = {"kind": "checkpoint", "weights": hashlib.sha256(weights).hexdigest()}
+    settings: dict[str, Any] = {"kind": "checkpoint", "weights": hashlib.sha256(weights).hexdigest()}
     if card.code:
         settings["network_code"] = architecture.digest
     return Pretrained(
