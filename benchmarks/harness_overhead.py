@@ -8,11 +8,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from gistbench import make_model
 from gistbench.harness.data.sources import Source
 from gistbench.harness.data.suites.tabarena import TABARENA
+from gistbench.harness.running.runner import score_models
 
 # 1,000 rows and 30 splits.
 DATASET = "credit-g"
@@ -50,6 +54,26 @@ def overhead(data: Path, model: str, folder: Path) -> None:
     print(f"A split takes {whole:.1f} ms in a run and {bare:.1f} ms bare: {whole - bare:.1f} ms more.")
 
 
+def overhead_in_process(data: Path, model: str, folder: Path) -> None:
+    """Processor time, which leaves out the wait for the disk."""
+    dataset, estimator = Source(TABARENA, data).load(DATASET), make_model(model)
+    tables = [(*dataset.tables(fold), dataset.y[split.train]) for fold, split in enumerate(dataset.splits)]
+    suite = replace(TABARENA, obtain=lambda name: dataset, remote=False)
+    times = []
+    for repeat in range(REPEATS):
+        began = time.process_time()
+        for train, test, y in tables:
+            estimator.fit(train, y).predict_proba(test)
+        between, results = time.process_time(), folder / f"in-process-{repeat}"
+        score_models([model], Source(suite, chosen=[DATASET]), results, in_process=True, keep_probabilities=False)
+        ended = time.process_time()
+        # A second call finds every split finished, so it costs only what does not grow with the splits.
+        score_models([model], Source(suite, chosen=[DATASET]), results, in_process=True)
+        times.append((between - began, ended - between - (time.process_time() - ended)))
+    bare, whole = 1e3 * np.median(times, axis=0) / len(tables)
+    print(f"In one process a split takes {whole:.1f} ms of CPU, and {bare:.1f} ms bare: {whole - bare:.1f} ms more.")
+
+
 def resuming(data: Path, model: str, folder: Path) -> None:
     flags = ["--data", data, "--model", model, "--results", folder / "all", "--no-probabilities"]
     first, again = run_seconds(*flags), run_seconds(*flags)
@@ -62,5 +86,5 @@ if __name__ == "__main__":
     data = parser.parse_args().data
     with tempfile.TemporaryDirectory() as name:
         Path(name, "constant.py").write_text(FACTORY)
-        for measure in (overhead, resuming):
+        for measure in (overhead, overhead_in_process, resuming):
             measure(data, f"{name}/constant.py:constant", Path(name))

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from gistbench._errors import UserError
@@ -97,11 +98,13 @@ def _of_suite(results: pd.DataFrame, suite: str) -> pd.DataFrame:
 
 def _choose_methods(results: pd.DataFrame, models: Sequence[str] | None) -> pd.DataFrame:
     """One digest for each name, since scores of different models must never be averaged together."""
-    versions: dict[str, dict[str, pd.DataFrame]] = {}
-    groups = results.groupby([results["method"], results["digest"].where(results["digest"].notna(), "")])
-    for (label, digest), rows in sorted(groups, key=lambda group: max(group[1][ASKED].tolist()), reverse=True):
+    # By label and digest, the newest first: the positions of the rows.
+    versions: dict[str, dict[str, np.ndarray]] = {}
+    groups = results.groupby([results["method"], results["digest"].where(results["digest"].notna(), "")]).indices
+    asked = results[ASKED].to_numpy()
+    for (label, digest), rows in sorted(groups.items(), key=lambda group: asked[group[1]].max(), reverse=True):
         versions.setdefault(label, {})[digest] = rows
-    chosen = []
+    chosen = {}
     for name in dict.fromkeys(models or sorted(versions)):
         label, _, prefix = (name, "", "") if name in versions else name.rpartition("@")
         if label not in versions:
@@ -117,11 +120,12 @@ def _choose_methods(results: pd.DataFrame, models: Sequence[str] | None) -> pd.D
             logger.warning(
                 "%s has %d versions. Using the newest, %s, and not %s.", label, len(digests), newest, ", ".join(older)
             )
-            kept, *others = (set(rows["suite"].dropna()) for rows in versions[label].values())
+            kept, *others = (set(results["suite"].iloc[rows].dropna()) for rows in versions[label].values())
             for lost in sorted(set().union(*others) - kept):
                 logger.warning("That leaves %s out of %s. To see it there, give --suite %s.", label, lost, lost)
-        chosen.append(versions[label][digests[0]].assign(method=pd.Series(name, results.index, dtype=object)))
-    return pd.concat(chosen)
+        chosen[name] = versions[label][digests[0]]
+    names = pd.Series([name for name, rows in chosen.items() for _ in rows], dtype=object)
+    return results.take(np.concatenate(list(chosen.values()))).reset_index(drop=True).assign(method=names)
 
 
 def _on_the_newest_data(results: pd.DataFrame) -> pd.DataFrame:
