@@ -46,6 +46,8 @@ def cluster(ray, monkeypatch):
 
 def test_a_run_outlives_a_node_and_needs_no_shared_file(cli, cluster, write_checkpoint, monkeypatch):
     checkpoint = write_checkpoint(Path("tiny.safetensors"))
+    Path("own.py").rename("imported_by_own.py")
+    Path("own.py").write_text("from imported_by_own import exits, traced")
     models = ("--model", "own.py:traced", "--model", "own.py:exits", "--model", checkpoint, "--members", 1)
     assert cli(*TWO, *models, "--results", "local")[0] == 1
     for file in list(Path("fits").iterdir())[1:]:
@@ -57,6 +59,7 @@ def test_a_run_outlives_a_node_and_needs_no_shared_file(cli, cluster, write_chec
         connect(*args)
         checkpoint.unlink()
         Path("own.py").unlink()
+        Path("imported_by_own.py").unlink()
 
     busy = []
 
