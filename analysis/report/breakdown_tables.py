@@ -82,7 +82,8 @@ def paired_breakdown(study: Study) -> Iterator[Table]:
 
 
 def generators(study: Study) -> Iterator[Table]:
-    rows, coverage = [], {}
+    rows = []
+    coverage: dict[tuple[str, str], Shared] = {}
     for contest in (each for each in study.contests if each.suite == SYNTHETIC):
         names = contest.shared.datasets["generator"].astype(object).where(lambda name: name.notna(), "unknown")
         for name in sorted(names.unique()):

@@ -20,7 +20,7 @@ from analysis.report.document import (
 )
 from analysis.report.ranking_tables import ranked_table
 from analysis.report.study import Contest, Study, extent, titled
-from analysis.stats.effect import ERROR_FLOOR, estimate_effect, log_ratios, wins_losses_ties
+from analysis.stats.effect import ERROR_FLOOR, log_ratios, spread_of, wins_losses_ties
 from analysis.stats.leaderboard import aggregates
 from analysis.stats.pairing import Pair
 from analysis.stats.scores import Shared
@@ -89,7 +89,7 @@ def log_loss(study: Study) -> Iterator[Table]:
                 continue
             views = [("1 - AUC", "binary", usual.only(is_binary)), ("log loss", "binary", by_loss.only(is_binary))]
             for metric, kind, shared in views if is_binary.all() else [*views, ("log loss", "all", by_loss)]:
-                rows.append({**contest.keys, "metric": metric, "datasets": kind, **effect_row(contest.pair, shared)})
+                rows.append({**contest.keys, "metric": metric, "datasets": kind, **_effect_row(contest.pair, shared)})
         if rows:
             data = pd.DataFrame(rows)
             columns = [
@@ -103,9 +103,10 @@ def log_loss(study: Study) -> Iterator[Table]:
             yield Table(titled("Log loss beside AUC", where), data, columns, caption)
 
 
-def effect_row(pair: Pair, shared: Shared) -> dict[str, float]:
-    effect = estimate_effect(shared, pair.a.methods, pair.b.methods)
-    return {"n_datasets": len(shared.datasets), **change_cells(effect), "detectable": -np.expm1(-effect.detectable)}
+def _effect_row(pair: Pair, shared: Shared) -> dict[str, float]:
+    spread = spread_of(shared, pair.a.methods, pair.b.methods)
+    detectable = -np.expm1(-spread.detectable())
+    return {"n_datasets": len(shared.datasets), **change_cells(spread.estimate()), "detectable": detectable}
 
 
 def shared_wins(study: Study) -> Iterator[Table]:

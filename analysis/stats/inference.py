@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -27,8 +27,8 @@ class Estimate:
     def margin(self, tail: float | None = None) -> float:
         """Banerjee's (1961) margin: each part gets its own t quantile. With one part this is the usual t-interval.
 
-        Pooling the degrees of freedom (Satterthwaite) raises too many false alarms with two or three seeds, as do the
-        other tighter rules in benchmarks/interval_coverage.py.
+        Pooling the degrees of freedom (Satterthwaite) raises too many false alarms with two or three seeds:
+        see benchmarks/interval_coverage.py.
         """
         tail = ALPHA / 2 / self.correction if tail is None else tail
         if not self.parts:
@@ -102,11 +102,16 @@ class Spread:
         of_units = max(units, 0.0) * (1 / self.n_units + self.overlap), self.n_units - 1
         return Estimate(self.mean, (*of_seeds, of_units), correction)
 
+    def detectable(self, n_seeds: int | None = None, correction: float = 1.0) -> float:
+        """A few seeds often agree by luck better than the interaction allows, which must not flatter the design."""
+        floored = replace(self, seeds=max(self.seeds, 0.0), units=max(self.units, 0.0))
+        return floored.estimate(n_seeds, correction).detectable
+
     def seeds_needed(self, size: float, correction: float = 1.0) -> float:
         """The fewest with which a true mean of `size` is detectable; infinite if the units alone hide it."""
         if min(self.n_seeds, self.n_units) < 2:
             return math.nan
-        enough = (n for n in range(2, _MOST_SEEDS) if self.estimate(n, correction).detectable <= size)
+        enough = (n for n in range(2, _MOST_SEEDS) if self.detectable(n, correction) <= size)
         return next(enough, math.inf)
 
 

@@ -75,7 +75,8 @@ def _judge(pair: Pair, shared: Shared, effect: Estimate, n_tests: int) -> Paired
     at_chance = tuple(side.name for side in (a, b) if not beats_chance(shared, side.methods))
     # A change that only this pair has must pass the strictest of Holm's steps.
     strictest = max(n_tests, 1)
-    seeds = spread_of(shared, a.methods, b.methods).seeds_needed(-math.log1p(-TARGET_CHANGE), strictest)
+    spread = spread_of(shared, a.methods, b.methods)
+    seeds = spread.seeds_needed(-math.log1p(-TARGET_CHANGE), strictest)
     comparison = PairedComparison(
         a=a.name,
         b=b.name,
@@ -87,7 +88,7 @@ def _judge(pair: Pair, shared: Shared, effect: Estimate, n_tests: int) -> Paired
         change=change,
         change_interval=(low, high),
         p_value=effect.p_value,
-        detectable=-math.expm1(-replace(effect, correction=strictest).detectable),
+        detectable=-math.expm1(-spread.detectable(correction=strictest)),
         n_datasets=n_datasets,
         n_splits=len(shared.errors),
         n_seeds=max(len(side.runs) if side["arm"] else 0 for side in (a, b)),

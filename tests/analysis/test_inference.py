@@ -39,10 +39,10 @@ def test_seed_effects_raise_false_alarms_unless_their_variance_is_counted():
     assert coverage(map(estimate_mean, null.mean(axis=1, keepdims=True)), 0) < 0.85
 
 
-@pytest.mark.parametrize(("n_seeds", "seed_sd"), [(1, 0), (5, 0.03)])
+@pytest.mark.parametrize(("n_seeds", "seed_sd"), [(1, 0), (4, 0.005), (5, 0.03)])
 def test_the_detectable_effect_is_found_about_four_times_in_five(n_seeds, seed_sd):
     null = draw_ratios(n_seeds, seed_sd)
-    size = np.sqrt(np.mean([estimate_mean(trial).detectable ** 2 for trial in null]))
+    size = np.sqrt(np.mean([Spread.of(trial).detectable() ** 2 for trial in null]))
     assert 1 - coverage(map(estimate_mean, null + size), 0) == pytest.approx(0.8, abs=0.05)
 
 
