@@ -108,7 +108,7 @@ class Study:
                 # Nobody asked for this comparison, so it must not stand in the way of the other tables.
                 self.contests = []
                 self.notes.append(str(ambiguity))
-        rows = rows[rows["suite"].isin(self.suites)]
+        rows = rows[["suite", "method", "tuning", "arm", "n_parameters", "milestone"]][rows["suite"].isin(self.suites)]
         self.notes += [*unnested_tuning(rows), *_compact_models(rows[rows["milestone"] != 1])]
         if by_log_loss:
             self.notes.append("In paired comparisons, the error is log loss on binary datasets too.")

@@ -80,7 +80,7 @@ def checked(results: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     if rows.empty:
         raise UserError("The results hold only regression or imputed rows, and gistbench scores classification.")
 
-    for name in ["fold", "metric_error", *OPTIONAL_NUMBERS]:
+    for name in ["fold", "metric_error", *(name for name in OPTIONAL_NUMBERS if name in results)]:
         numbers = pd.to_numeric(rows[name], errors="coerce").astype(float)
         _refuse(rows, (numbers.isna() & rows[name].notna()) | np.isinf(numbers), f"a {name} that is no finite number")
         rows[name] = numbers
@@ -98,7 +98,9 @@ def unnested_tuning(rows: pd.DataFrame) -> list[str]:
     return [
         f"Tuning on {suite} is not nested: {', '.join(sorted(labels.unique()))} searched once a dataset, "
         "on rows that its test folds also hold."
-        for suite, labels in rows[rows["tuning"].isin(["per-dataset"])].groupby("suite")["method"]
+        for suite, labels in rows.loc[rows["tuning"].isin(["per-dataset"]), ["suite", "method"]].groupby("suite")[
+            "method"
+        ]
     ]
 
 
@@ -210,16 +212,16 @@ class Scores:
 
     def __init__(self, rows: pd.DataFrame) -> None:
         self.rows = rows
-        self.methods = rows.groupby("method")[_ABOUT_METHODS].first()
+        by_method, by_dataset = rows.groupby("method"), rows.groupby(DATASET)
+        self.methods = by_method[_ABOUT_METHODS].first()
         self.models = {label: Identity.of(label, about) for label, about in self.methods.to_dict("index").items()}
-        self.datasets = rows.groupby(DATASET)[_ABOUT_DATASETS].first()
-        self.datasets["test_share"] = (rows["n_test"] / rows["n_rows"]).groupby([rows[key] for key in DATASET]).mean()
+        self._seconds = by_method[["time_train_s", "time_infer_s"]].sum().sum(axis=1).to_dict()
+        self.datasets = by_dataset[_ABOUT_DATASETS].first().assign(chance_error=by_dataset["chance_error"].mean())
+        self.datasets["test_share"] = (rows["n_test"] / rows["n_rows"]).groupby(by_dataset.ngroup()).mean().to_numpy()
 
-        self.datasets["chance_error"] = rows.groupby(DATASET)["chance_error"].mean()
-        self._seconds = rows.groupby("method")[["time_train_s", "time_infer_s"]].sum().sum(axis=1).to_dict()
-
-        coded = rows.assign(task=pd.factorize(rows["task"])[0].astype(float), tried=1.0).replace({"task": {-1: np.nan}})
-        wide = coded.set_index([*SPLIT, "method"])[["metric_error", "tried", "task", *_SHAPE]].unstack("method")
+        tasks = pd.factorize(rows["task"])[0]
+        by_split = rows[[*SPLIT, "method", "metric_error", *_SHAPE]].set_index([*SPLIT, "method"])
+        wide = by_split.assign(task=np.where(tasks < 0, np.nan, tasks), tried=1.0).unstack("method")
         self._errors, self._tried = wide["metric_error"], wide["tried"].notna()
         self._marks = {name: wide[name] for name in ("task", *_SHAPE)}
 
@@ -227,7 +229,8 @@ class Scores:
         # dataset. So a table of split 0 alone joins a full one, while a hole still marks its dataset as unfinished.
         stated = np.fmin(rows["splits_asked"], rows["splits_official"]).where(rows["splits_asked"].notna())
         reached = rows.groupby(["suite", "method"])["fold"].transform("max") + 1
-        asked = rows.assign(stated=stated, reached=reached).groupby([*DATASET, "method"])[["stated", "reached"]].max()
+        limits = pd.DataFrame({"stated": stated, "reached": reached}).set_axis(by_split.index)
+        asked = limits.groupby(level=[*DATASET, "method"]).max()
         self._stated = asked["stated"].unstack("method")
         self._asked = asked["stated"].fillna(asked["reached"]).unstack("method")
 
