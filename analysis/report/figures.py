@@ -140,7 +140,7 @@ def _learning_curves(suite: str, data: pd.DataFrame) -> Plot:
         axes.plot(curve["tables_seen"], curve["error"], "o-", color=colour, markersize=3, label=f" {shortened(name)}")
     axes.set(xscale="log", xlabel="Tables seen", ylabel="Error (geometric mean over datasets)")
     axes.set_xticks(sorted({float(f"{tick:.2g}") for tick in np.geomspace(*axes.get_xlim(), 7)[1:-1]}))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
     axes.minorticks_off()
     axes.legend(frameon=False)
     return Plot("curves", titled("Learning curves", suite), "Bands run from the best seed to the worst.", figure)

@@ -234,6 +234,12 @@ def test_a_branch_s_curve_counts_from_its_trunk(simulate):
     assert costs.to_numpy().tolist() == [[0, 0], [800, 8]]
 
 
+def test_one_model_under_two_labels_counts_once(simulate):
+    study = Study(simulate({"h": model("hard"), "g": model(digest="same"), "g-step8": model(digest="same")}))
+    assert study.contests[0].result.n_seeds == 1
+    assert not any("partner" in note for note in study.notes)
+
+
 def test_a_seed_that_stopped_early_is_not_pooled_with_those_that_finished(simulate):
     runs = seeds("h", arm="hard", step=800) | seeds("g", 2, step=800) | {"g2": model(train_seed=2, step=100)}
     study = Study(simulate(runs))
