@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
@@ -31,7 +31,7 @@ STEPS_PER_PASS = 32
 # The networks have this many logits.
 MAX_CLASSES = 10
 
-_SHAPES, _ORDER, _AUGMENTATION = range(3)
+_SHAPES, _ORDER, _AUGMENTATION, _GAPS = range(4)
 
 
 class Batch(NamedTuple):
@@ -125,14 +125,32 @@ def _draw_shape(recipe: Recipe, stage: Stage, rng: np.random.Generator) -> tuple
     return n_rows, n_context, settled(draw_n_features(recipe, rng), *features)
 
 
+def with_gaps(task: Task, chance: float, rng: np.random.Generator) -> Task:
+    """Cells go missing at random, or where their own column or another is high or low.
+
+    Gaps depend on the features and on fresh noise alone, never on a label, so the targets stay exact.
+    """
+    if rng.random() >= chance:
+        return task
+    X, n_columns = np.nan_to_num(task.X), task.X.shape[1]
+    causes = np.where(rng.random(n_columns) < 0.5, np.arange(n_columns), rng.integers(n_columns, size=n_columns))
+    risks = X[:, causes] * rng.choice([0, 0, -3, -1, 1, 3], n_columns) + rng.standard_normal(X.shape)
+    shares = np.exp(rng.uniform(math.log(0.01), math.log(0.6), n_columns)) * (
+        rng.random(n_columns) < rng.uniform(0.1, 1)
+    )
+    gaps = risks.argsort(axis=0).argsort(axis=0) < np.floor(shares * len(X))
+    return replace(task, X=np.where(gaps, np.float32(np.nan), task.X))
+
+
 def generate_group(recipe: Recipe, arms: Sequence[Arm], seed: int, key: GroupKey) -> Group:
     stage = recipe.stages[key.stage]
     rng = np.random.default_rng([seed, _SHAPES, *key, int(recipe.parent or "0", 16)])
     n_rows, n_context, n_features = _draw_shape(recipe, stage, rng)
     tables = []
     for _ in range(stage.tables_per_group):
-        n_classes = draw_n_classes(recipe, rng)
-        tables.append(sample_arms(arms, int(rng.integers(2**63)), n_rows, n_context, n_features, n_classes))
+        n_classes, table_seed = draw_n_classes(recipe, rng), int(rng.integers(2**63))
+        tasks = sample_arms(arms, table_seed, n_rows, n_context, n_features, n_classes)
+        tables.append([with_gaps(task, recipe.gap_share, np.random.default_rng([table_seed, _GAPS])) for task in tasks])
     return Group(n_features, [list(arm) for arm in zip(*tables, strict=True)])
 
 

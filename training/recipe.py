@@ -125,11 +125,13 @@ class Recipe:
     prior_code: str | None = None
     # Compute each block's activations again in the backward pass. It trades time for memory, and changes no result.
     recompute: bool = False
+    # The chance that a table is given gaps.
+    gap_share: float = 0.0
 
     def __post_init__(self) -> None:
         for name in ("min_features", "max_features"):
             _check_number(self, name, 1, MAX_FEATURES, whole=True)
-        for name in ("binary_share", "momentum", "weight_decay", "average"):
+        for name in ("binary_share", "gap_share", "momentum", "weight_decay", "average"):
             _check_number(self, name, 0, 1)
         _check_number(self, "reuse", 1, 100, whole=True)
         _check_number(self, "clip_norm", 1e-6, 1e6)

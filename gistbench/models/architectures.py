@@ -15,11 +15,17 @@ from gistbench._user_code import UserCode
 from gistbench.models.card import ModelCard
 from gistbench.models.network import Network
 from gistbench.models.own_network import OwnNetwork, check_network
+from gistbench.models.swiftlet.network import Swiftlet
 from gistbench.models.tabicl import TabICL
 from gistbench.models.tabpfn import TabPFN
 from gistbench.models.tabswift import TabSwift
 
-ARCHITECTURES: dict[str, type[Network]] = {"tabswift": TabSwift, "tabicl": TabICL, "tabpfn": TabPFN}
+ARCHITECTURES: dict[str, type[Network]] = {
+    "tabswift": TabSwift,
+    "tabicl": TabICL,
+    "tabpfn": TabPFN,
+    "swiftlet": Swiftlet,
+}
 # Layers draw on torch's global generator. Overlapping builds would restore each other's state, and not the user's.
 _GENERATOR_LOCK = threading.Lock()
 

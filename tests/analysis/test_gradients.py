@@ -25,6 +25,7 @@ SIZES = {
         **{"n_cls": 1, "n_icl_blocks": 2, "n_heads": 2, "n_icl_heads": 2},
     },
     "tabpfn": {"width": 8, "n_blocks": 2, "n_heads": 2, "n_thinking_rows": 2},
+    "swiftlet": {"solvers": "aks", "width": 8, "column_width": 8, "n_partitions": 2},
 }
 N_CONTEXT, N_QUERIES = 8, 4
 
@@ -85,7 +86,7 @@ def test_every_trainable_parameter_of_the_paper_s_networks_is_in_one_component(a
     trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
     assert sorted(map(id, meter.parameters)) == sorted(map(id, trainable))
     counts = meter.squared_norms(torch.ones(sum(each.numel() for each in trainable), dtype=torch.int8))
-    assert len(counts) == {"tabicl": 4, "tabswift": 5, "tabpfn": 6}[arch]
+    assert len(counts) == {"tabicl": 4, "tabswift": 5, "tabpfn": 6, "swiftlet": 3}[arch]
     assert counts.min() > 0
 
 

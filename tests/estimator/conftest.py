@@ -21,6 +21,7 @@ TINY_SIZES = {
         "n_icl_heads": 2,
     },
     "tabpfn": {"width": 8, "n_blocks": 1, "n_heads": 2, "n_thinking_rows": 2},
+    "swiftlet": {"solvers": "aks", "width": 8, "column_width": 8, "n_partitions": 2},
 }
 
 

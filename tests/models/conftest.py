@@ -22,6 +22,7 @@ SMALL_SIZES = {
         "n_icl_heads": 2,
     },
     "tabpfn": {"width": 16, "n_blocks": 2, "n_heads": 2, "n_thinking_rows": 3},
+    "swiftlet": {"solvers": "aksks", "width": 8, "column_width": 8, "n_partitions": 4, "kernel_rows": 16},
 }
 
 

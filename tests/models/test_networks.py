@@ -33,6 +33,7 @@ PAPER_COMPONENTS = {
 PAPER_MILLIONS = {"tabswift": 8.20, "tabicl": 27.55, "tabpfn": 10.72}
 
 
+@pytest.mark.parametrize("arch", PAPER_COMPONENTS)
 def test_default_sizes_are_the_papers(arch):
     network = build_network(arch, {})
     counts = Counter()
@@ -123,6 +124,8 @@ def test_initial_weights_depend_on_the_seed_alone(arch, sizes):
     [({"depth": 2}, "has no size 'depth'.*width"), ({"n_heads": 7}, "divide"), ({"width": 0}, "positive")],
 )
 def test_wrong_sizes_are_explained(arch, wrong, message):
+    if arch == "swiftlet" and "n_heads" in wrong:
+        wrong = {"n_partitions": 7}
     with pytest.raises(ValueError, match=message):
         build_network(arch, wrong)
 

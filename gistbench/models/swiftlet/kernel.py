@@ -1,0 +1,111 @@
+"""Kernel ridge regression and attention to near rows, under one learned metric."""
+
+import torch
+from torch import Tensor, nn
+
+from gistbench.models.layers import zeroed
+from gistbench.models.swiftlet.cells import N_VIEWS, Context, Rows
+from gistbench.models.swiftlet.maths import solve
+from gistbench.models.swiftlet.neighbourhoods import assign, divide, take
+from gistbench.models.swiftlet.solver import Fit, Problem, Smoothed, Solver
+
+# Where training starts: the logarithms of each view's share of a column, and of the table's dials.
+LOG_SHARES = (0, 0, 0, -1.5, -1.5, -1)
+LOG_DIALS = {"scale": -1, "signal": 0, "smoothness": -2.5, "sharpness": 1.5, "slopes": -1, "white": -2, "hidden": -3}
+# Both keep the kernel's matrix positive definite in float32.
+MIN_SMOOTHNESS, MIN_NOISE = 0.01, 3e-3
+FAR = 1e4
+
+
+def _distances(points: Tensor, keys: Tensor, smoothness: Tensor) -> Tensor:
+    """sqrt(|point - key|^2 + smoothness), by one product. More smoothness turns Laplace's kernel toward Gauss's."""
+    lengths = points.square().sum(-1, keepdim=True)
+    squares = torch.cat([points, lengths + smoothness, torch.ones_like(lengths)], dim=-1) @ keys.mT
+    return squares.clamp(min=MIN_SMOOTHNESS / 2).sqrt()
+
+
+def _outputs(ridge: Tensor, distances: Tensor, weighted: Tensor, sharpness: Tensor, places: Tensor) -> Smoothed:
+    attended = (-2 * sharpness * distances).softmax(-1) @ weighted
+    nearest = distances.detach().amin(-1, keepdim=True).log()
+    joined = torch.cat([ridge, attended[..., :-1] / (attended[..., -1:] + 0.01), nearest], dim=-1)
+    joined = take(joined.flatten(1, 2), places)
+    return Smoothed(joined[..., :-1].unflatten(-1, (2, -1)), joined[..., -1:])
+
+
+class Kernel(Solver):
+    n_outputs, n_findings = 2, 2
+
+    def __init__(self, width: int, column_width: int, max_rows: int, seed: int, measures_slopes: bool) -> None:
+        super().__init__()
+        self.max_rows, self.seed, self.measures_slopes = max_rows, seed, measures_slopes
+        self.shares = zeroed(nn.Linear(column_width, N_VIEWS))
+        self.dials = zeroed(nn.Linear(column_width, len(LOG_DIALS)))
+        self.position = nn.Linear(width, 2, bias=False)
+
+    def _points(self, rows: Rows, hidden: Tensor, shares: Tensor, slopes: Tensor, dials: Tensor) -> Tensor:
+        scale, _, _, _, of_slopes, of_white, of_hidden = dials[..., 0].sqrt().unbind(1)
+        parts = [
+            (rows.views * shares.sqrt()).flatten(2),
+            rows.basis[..., 0] @ slopes * of_slopes,
+            rows.whitened * of_white,
+            self.position(hidden).flatten(2) * of_hidden,
+        ]
+        return torch.cat(parts, dim=-1) * scale
+
+    def fit(self, context: Context, problem: Problem) -> Fit:
+        n_tables, n_rows, n_columns = context.rows.ranks.shape
+        start = problem.values.new_tensor
+        dials = (2 * self.dials(problem.table) + start([*LOG_DIALS.values()])).clamp(-8, 6).exp()[..., None, None, None]
+        shares = (3 * self.shares(problem.columns) + start(LOG_SHARES)).flatten(1).softmax(-1) + 1e-8
+        shares = shares.view(n_tables, 1, n_columns, N_VIEWS)
+        slopes = shares.new_zeros(n_tables, n_columns, 0) if context.slopes is None else context.slopes
+        points = self._points(context.rows, problem.hidden, shares, slopes, dials)
+        # The backward pass costs several solves, so training makes do with smaller parts.
+        parts, planes = divide(points, self.max_rows // 2 if self.training else self.max_rows, self.seed)
+        rows = parts % n_rows
+        points, values = take(points, rows), take(problem.values, rows)
+        weights = take(problem.weights, rows) * ((parts < n_rows)[..., None] + 1e-6)
+
+        signal, smoothness, sharpness = dials[:, 1], dials[:, 2] + MIN_SMOOTHNESS, dials[:, 3]
+        lengths = points.square().sum(-1, keepdim=True)
+        keys = torch.cat([-2 * points, torch.ones_like(lengths), lengths], dim=-1)
+        distances = _distances(points, keys, smoothness)
+        identity = torch.eye(rows.shape[-1], dtype=points.dtype, device=points.device)
+        kernel = (smoothness.sqrt() - distances).exp()
+        duals, diagonal = solve(torch.addcmul(kernel, identity, 0.1 / (signal * weights) + MIN_NOISE), values)
+        weighted, places = torch.cat([values * weights, weights], dim=-1), parts.flatten(1).argsort(dim=1)[:, :n_rows]
+        left_out = _outputs(values - duals / diagonal, distances + FAR * identity, weighted, sharpness, places)
+
+        findings = shares.new_zeros(n_tables, n_columns, self.n_findings)
+        if self.measures_slopes:
+            findings = _measure_slopes(context, rows, points, kernel / distances, duals, shares)
+        return Fit(left_out, (shares, slopes, dials, planes, keys, duals, weighted), findings)
+
+    def read(self, rows: Rows, hidden: Tensor, state: tuple[Tensor, ...]) -> Smoothed:
+        shares, slopes, dials, planes, keys, duals, weighted = state
+        points, smoothness = self._points(rows, hidden, shares, slopes, dials), dials[:, 2] + MIN_SMOOTHNESS
+        parts, places = assign(points, planes)
+        distances = _distances(take(points, parts), keys, smoothness)
+        return _outputs((smoothness.sqrt() - distances).exp() @ duals, distances, weighted, dials[:, 3], places)
+
+
+@torch.no_grad()
+def _measure_slopes(
+    context: Context, rows: Tensor, points: Tensor, pulls: Tensor, duals: Tensor, shares: Tensor
+) -> Tensor:
+    """How steeply the fit of each row's own class changes with each column, as in recursive feature machines."""
+    labels, (_, _, n_columns, _) = context.labels, shares.shape
+    responses = duals.unflatten(-1, (labels.shape[-1], -1))[..., :2].sum(-1)
+    pulls = pulls * (take(labels - labels.mean(1, keepdim=True), rows) @ responses.mT)
+    pulls.diagonal(dim1=-2, dim2=-1).zero_()
+    places = torch.cat([take(context.rows.basis[..., 0], rows), points[..., : n_columns * N_VIEWS]], dim=-1)
+    gradients = (pulls @ places - pulls.sum(-1, keepdim=True) * places).flatten(1, 2)
+
+    of_scores = gradients[..., :n_columns] * shares[..., :2].sum(-1)
+    outer = of_scores.mT @ of_scores
+    outer = outer / (outer.diagonal(dim1=1, dim2=2).sum(-1)[:, None, None] + 1e-20)
+    context.slopes = torch.linalg.cholesky_ex(outer + 1e-4 * torch.eye(n_columns).to(outer)).L
+
+    of_views, shares = gradients[..., n_columns:].square().mean(1).unflatten(1, (n_columns, N_VIEWS)), shares[:, 0]
+    found = torch.stack([(of_views * shares).sum(-1), of_views.sum(-1) / shares.sum(-1)], dim=-1)
+    return (found / (found.mean(1, keepdim=True) + 1e-20) + 1e-2).log() / 2
