@@ -143,9 +143,7 @@ class Study:
                 (name if len(pairs) == 1 else pair.b.name, pair) for name, pairs in found.items() for pair in pairs
             ]
             paired = {method for _, pair in family for method in (*pair.methods, *pair.unused)}
-            used = {scores.models[method]["digest"] or method for method in paired}
-            asked = [model for variant in variants if variant.settings for model in variant.models]
-            alone = {model.label for model in asked if (model["digest"] or model.label) not in used}
+            alone = {model.label for variant in variants if variant.settings for model in variant.models} - paired
             if alone and (family or not is_required):
                 self.notes.append(f"No partner to compare with for {listed(sorted(alone))} on {suite}.")
             if family:

@@ -121,8 +121,9 @@ def sides_of(variant: Variant, is_labelled: bool = False) -> list[Side]:
     for models in groups.values():
         last_step = max(model["step"] or 0 for model in models)
         finished = [model for model in models if (model["step"] or 0) == last_step]
-        # A run's last milestone and its final model are the same weights under two labels.
-        finished = list({model["digest"] or model.label: model for model in finished}.values())
+        if last_step:
+            # A run's last milestone and its final model are one step of one seed, in two files.
+            finished = list({model["train_seed"]: model for model in finished}.values())
         seeds = [model["train_seed"] for model in finished]
         if twins := [model.label for model in finished if seeds.count(model["train_seed"]) > 1]:
             raise UserError(

@@ -234,10 +234,10 @@ def test_a_branch_s_curve_counts_from_its_trunk(simulate):
     assert costs.to_numpy().tolist() == [[0, 0], [800, 8]]
 
 
-def test_one_model_under_two_labels_counts_once(simulate):
-    study = Study(simulate({"h": model("hard"), "g": model(digest="same"), "g-step8": model(digest="same")}))
-    assert study.contests[0].result.n_seeds == 1
-    assert not any("partner" in note for note in study.notes)
+def test_a_final_model_and_its_last_milestone_count_once(simulate):
+    study = Study(simulate({"h": model("hard", step=8), "g": model(step=8), "g-step8": model(step=8)}))
+    assert [contest.pair.methods for contest in study.contests] == [["h", "g-step8"]]
+    assert "No partner to compare with for g on tabarena." in study.notes
 
 
 def test_a_seed_that_stopped_early_is_not_pooled_with_those_that_finished(simulate):
