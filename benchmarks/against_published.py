@@ -3,7 +3,7 @@
     python benchmarks/against_published.py PUBLISHED_PARQUET [RESULTS ...]
 
 The Parquet file is TabArena-Lite's `results_per_split`. Without RESULTS, the scores that ship in the package are used.
-Every method is set against tuned CatBoost, and a default baseline also against its own published default.
+Every method is set against tuned CatBoost, and a default or bagged baseline also against its published default.
 """
 
 import argparse
@@ -42,8 +42,8 @@ def main() -> None:
     for method, errors in ours.items():
         gaps = np.log(errors / published[TUNED_CATBOOST]).dropna()
         rows[method] = {"datasets": len(gaps), "over tuned CatBoost": np.exp(gaps.mean())}
-        if method in DEFAULTS:
-            ratios = (errors / published[DEFAULTS[method]]).dropna()
+        if default := DEFAULTS.get(method.removesuffix("-bagged")):
+            ratios = (errors / published[default]).dropna()
             rows[method] |= {"over its default": np.exp(np.log(ratios).mean())}
             rows[method] |= {"least": ratios.min(), "median": ratios.median(), "most": ratios.max()}
     print(pd.DataFrame.from_dict(rows, orient="index").round(3).to_string(na_rep=""))
