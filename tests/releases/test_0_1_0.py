@@ -23,6 +23,7 @@ LIBRARIES = {
     "xgboost": ["scikit-learn", "xgboost-cpu"],
     "catboost": ["scikit-learn", "catboost"],
     "classifier": [],
+    "gist-tabswift": [],
 }
 
 
