@@ -60,11 +60,15 @@ class Pair:
         a, b = self.a, self.b
         found = {}
         if a["arm"] and b["arm"]:
-            is_same_arch = a["arch"] == b["arch"]
+            is_asked = self.varied & _NETWORK or (
+                self.varied & {"recipe", "arch_code"} and a["arch_code"] != b["arch_code"]
+            )
             found = {
                 "architectures": self._differ("arch"),
-                "networks' sources": is_same_arch and not self.varied & _NETWORK and any(map(self._differ, _NETWORK)),
+                "networks' sources": a["arch"] == b["arch"] and not is_asked and any(map(self._differ, _NETWORK)),
                 "arms' sources": a["arm"] == b["arm"] and self._differ("arm_code"),
+                # Two methods that are named by their labels may have been chosen for just this.
+                "betas": bool(self.varied) and None not in (a["beta"], b["beta"]) and self._differ("beta"),
                 **self._recipes(),
                 "training stages": self._differ("stage"),
                 "training steps": a["recipe"] == b["recipe"] and a["stage"] == b["stage"] and self._differ("step"),
@@ -79,9 +83,9 @@ class Pair:
         a, b = self.a.first.recipe, self.b.first.recipe
         if not (a and b) or self.a["recipe"] == self.b["recipe"]:
             return []
-        # A setting that an earlier release lacked was off.
-        names = [name for name in a | b if a.get(name) != b.get(name) and (a.get(name) or b.get(name))]
-        return [name for name in names if name not in _WITHOUT_EFFECT]
+        names = [name for name in a | b if a.get(name) != b.get(name) and name not in _WITHOUT_EFFECT]
+        # A setting that an earlier release lacked was off. But `arm.NAME` and its like may default to anything.
+        return [name for name in names if a.get(name) or b.get(name) or "." in name]
 
     def _recipes(self) -> dict[str, bool]:
         if not self._differ("recipe"):
@@ -151,9 +155,10 @@ def _title(variant: Variant, model: Identity, is_labelled: bool) -> str:
 def find_pairs(a: Variant, b: Variant, is_labelled: bool = False) -> list[Pair]:
     """Each side of `b` meets the closest sides of `a`. A method meets every side of the other."""
     controls, treated = sides_of(a, is_labelled), sides_of(b, is_labelled)
-    varied = frozenset(a.settings | b.settings)
     if not (a.settings and b.settings):
         return [Pair(control, side) for side in treated for control in controls if control.methods != side.methods]
+    # What both name alike only narrows the choice, and excuses no difference.
+    varied = frozenset(name for name, _ in a.settings.items() ^ b.settings.items())
     held = {"arm", "arch"} - varied - ({"arch"} if "recipe" in varied else set())
     pairs = []
     for side in treated:

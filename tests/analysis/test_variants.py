@@ -277,3 +277,27 @@ def test_the_effect_is_broken_down_by_classes_imbalance_and_the_length_of_small_
     assert groups.loc["imbalance", "change"].to_dict() == pytest.approx({"slight": 0, "severe": -0.5})
     assert groups.loc["classes", "n_datasets"].to_dict() == {"2": 8, "6 and more": 4}
     assert groups.loc["rows", "n_datasets"].to_dict() == {"under 650": 6, "650 and more": 6}
+
+
+@pytest.mark.parametrize(
+    ("change", "names", "named"),
+    [
+        ({"settings": {"reuse": 4}, "beta": 0.3}, ("reuse=1", "reuse=4"), "betas"),
+        ({"settings": {"reuse": 4, "arm": {"flip": 0}}}, ("reuse=1", "reuse=4"), "arm.flip unset and 0"),
+        ({"settings": {"sizes": {"width": 8}}, "arm": "mine"}, ("gist,tabswift", "mine,tabswift"), "sizes.width"),
+    ],
+)
+def test_asking_for_one_difference_excuses_no_other(simulate, change, names, named):
+    (found,) = paired_comparison(simulate({"x": model(), "y": model(recipe="r2", **change)}), *names).mismatches
+    assert named in found
+
+
+@pytest.mark.parametrize(
+    ("change", "names"),
+    [
+        ({"settings": {"arm": {"flip": 0}}}, ("arm.flip=unset", "arm.flip=0")),
+        ({"settings": {"arch_code": "b"}, "card": {"code_digest": "b"}}, ("tabswift,r1", "tabswift,r2")),
+    ],
+)
+def test_the_difference_that_was_asked_for_is_no_mismatch(simulate, change, names):
+    assert not paired_comparison(simulate({"x": model(), "y": model(recipe="r2", **change)}), *names).mismatches
