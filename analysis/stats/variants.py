@@ -103,16 +103,16 @@ def find_variant(models: Mapping[str, Identity], text: str, name: str | None = N
     pretrained = [model for model in models.values() if model["arm"]]
     if text in models and not any(model["arm"] == text for model in pretrained):
         return Variant(name or text, {}, [models[text]])
-    settings = {}
+    terms = []
     # A comma inside a list, as in sizes.widths=[8,16], joins no terms.
     for term in re.split(r",(?![^\[]*\])", text):
         key, is_setting, value = term.partition("=")
         if not is_setting:
             holders = (key for key in ("arm", "arch", "recipe") if any(_has(model, key, term) for model in pretrained))
             key, value = next(holders, "arm"), term
-        settings[key] = value
-    chosen = [model for model in pretrained if all(_has(model, *setting) for setting in settings.items())]
-    return Variant(name or text, settings, [model for model in chosen if not model["milestone"]])
+        terms.append((key, value))
+    chosen = [model for model in pretrained if all(_has(model, *term) for term in terms)]
+    return Variant(name or text, dict(terms), [model for model in chosen if not model["milestone"]])
 
 
 def _has(model: Identity, name: str, text: str) -> bool:

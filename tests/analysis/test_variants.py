@@ -301,3 +301,12 @@ def test_asking_for_one_difference_excuses_no_other(simulate, change, names, nam
 )
 def test_the_difference_that_was_asked_for_is_no_mismatch(simulate, change, names):
     assert not paired_comparison(simulate({"x": model(), "y": model(recipe="r2", **change)}), *names).mismatches
+
+
+def test_every_term_of_a_name_must_hold(simulate):
+    both = {f"{arm}-{arch}": model(arm, arch=arch) for arm in ("hard", "gist") for arch in ("tabicl", "tabswift")}
+    results = pd.concat([simulate(both), simulate({"h": model("hard"), "g": model()}, suite="tabswift alone")])
+    contests = Study(results, ["tabicl,hard", "tabicl,gist"]).contests
+    assert [contest.pair.methods for contest in contests] == [["hard-tabicl", "gist-tabicl"]]
+    with pytest.raises(ValueError, match="no arm or method 'tabickle,gist'"):
+        Study(results, ["hard", "tabickle,gist"])
