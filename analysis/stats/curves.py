@@ -60,7 +60,8 @@ def side_curves(scores: Scores, sides: Sequence[Side]) -> list[Curve]:
 
 def _history(scores: Scores, side: Side) -> dict[int, list[Identity]]:
     """Step -> the side's runs as they then were, in the order of its seeds."""
-    if side["step"] is None or side["tables_seen"] is None:
+    # Without a recipe, as after fine-tuning, nothing shows which models are of one run.
+    if None in (side["recipe"], side["step"], side["tables_seen"]):
         return {}
     variant = side.first.variant
     kin = {(model["step"], model["train_seed"]): model for model in scores.models.values() if model.variant == variant}

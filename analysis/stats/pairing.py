@@ -126,7 +126,8 @@ def sides_of(variant: Variant, is_labelled: bool = False) -> list[Side]:
         last_step = max(model["step"] or 0 for model in models)
         finished = [model for model in models if (model["step"] or 0) == last_step]
         if last_step:
-            # A run's last milestone and its final model are one step of one seed, in two files.
+            # A run's last milestone and its final model are one step of one seed. The one with more scores counts.
+            finished.sort(key=lambda model: (_place(model), model["n_scores"]))
             finished = list({model["train_seed"]: model for model in finished}.values())
         seeds = [model["train_seed"] for model in finished]
         if twins := [model.label for model in finished if seeds.count(model["train_seed"]) > 1]:

@@ -214,7 +214,8 @@ class Scores:
         self.rows = rows
         by_method, by_dataset = rows.groupby("method"), rows.groupby(DATASET)
         self.methods = by_method[_ABOUT_METHODS].first()
-        self.models = {label: Identity.of(label, about) for label, about in self.methods.to_dict("index").items()}
+        known = self.methods.assign(n_scores=by_method["metric_error"].count())
+        self.models = {label: Identity.of(label, about) for label, about in known.to_dict("index").items()}
         self._seconds = by_method[["time_train_s", "time_infer_s"]].sum().sum(axis=1).to_dict()
         self.datasets = by_dataset[_ABOUT_DATASETS].first().assign(chance_error=by_dataset["chance_error"].mean())
         self.datasets["test_share"] = (rows["n_test"] / rows["n_rows"]).groupby(by_dataset.ngroup()).mean().to_numpy()

@@ -238,6 +238,8 @@ def test_a_final_model_and_its_last_milestone_count_once(simulate):
     study = Study(simulate({"h": model("hard", step=8), "g": model(step=8), "g-step8": model(step=8)}))
     assert [contest.pair.methods for contest in study.contests] == [["h", "g-step8"]]
     assert "No partner to compare with for g on tabarena." in study.notes
+    thinly_scored = study.results.query("method != 'g-step8' or fold == 0")
+    assert Study(thinly_scored).contests[0].pair.methods == ["h", "g"]
 
 
 def test_a_seed_that_stopped_early_is_not_pooled_with_those_that_finished(simulate):
@@ -310,3 +312,8 @@ def test_every_term_of_a_name_must_hold(simulate):
     assert [contest.pair.methods for contest in contests] == [["hard-tabicl", "gist-tabicl"]]
     with pytest.raises(ValueError, match="no arm or method 'tabickle,gist'"):
         Study(results, ["hard", "tabickle,gist"])
+
+
+def test_fine_tuned_models_are_not_strung_into_one_curve(simulate):
+    runs = milestones("h", arm=None, recipe=None) | milestones("g", arm=None, recipe=None, speed=2)
+    assert Study(simulate(runs, n_datasets=2, n_folds=1), ["h0-800", "g0-800"]).contests[0].curves is None
