@@ -1,5 +1,6 @@
 """Check a tidy frame of results once, then find the part of it that a set of methods share."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -67,6 +68,9 @@ def checked(results: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     # Dataset names recur across suites, so such rows cannot be joined by name alone.
     _refuse(rows, unnamed & ~unnamed.all(), "no suite, while other rows have one")
     rows["suite"] = rows["suite"].where(~unnamed, UNNAMED_SUITE).astype(str)
+    # Another program's `task` may be OpenML's number, or a word such as "classification".
+    digests = [task for task in rows["task"].dropna().unique() if re.fullmatch("[0-9a-f]{16}", str(task))]
+    rows["task"] = rows["task"].where(rows["task"].isin(digests))
 
     notes = []
     regression = rows["problem_type"] == "regression"

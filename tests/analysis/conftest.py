@@ -41,7 +41,7 @@ def simulate():
                 "splits_asked": n_folds,
                 "splits_official": n_folds,
                 "datasets_official": n_datasets,
-                "task": [f"{suite}-{at}" for at in range(len(index))],
+                "task": [f"{at:016x}" for at in range(len(index))],
                 "n_rows": 1000 * (index + 1),
                 "n_features": 10 * (index + 1),
                 "regime": np.array(["iid", "iid", "grouped", "temporal"])[index % 4],

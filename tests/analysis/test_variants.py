@@ -51,7 +51,7 @@ def data(study, name):
     return pd.concat(table.data for table in build_report(study, [name]).tables[name])
 
 
-@pytest.mark.parametrize("change", [{"task": "other"}, {"task": None, "n_rows": 77}], ids=["digest", "shape"])
+@pytest.mark.parametrize("change", [{"task": "f" * 16}, {"task": None, "n_rows": 77}], ids=["digest", "shape"])
 def test_scores_of_other_data_are_neither_paired_nor_ranked(simulate, caplog, change):
     results = simulate({"a": {}, "b": {"shift": -0.3}}, n_datasets=3)
     results.loc[(results["method"] == "b") & (results["dataset"] == "table-01"), list(change)] = list(change.values())
@@ -317,3 +317,11 @@ def test_every_term_of_a_name_must_hold(simulate):
 def test_fine_tuned_models_are_not_strung_into_one_curve(simulate):
     runs = milestones("h", arm=None, recipe=None) | milestones("g", arm=None, recipe=None, speed=2)
     assert Study(simulate(runs, n_datasets=2, n_folds=1), ["h0-800", "g0-800"]).contests[0].curves is None
+
+
+@pytest.mark.parametrize("task", ["classification", 363613])
+def test_another_program_s_task_column_is_not_taken_for_a_digest(simulate, task):
+    results = simulate({"a": {}, "b": {"shift": -0.3, "task": task}})
+    result = paired_comparison(results, "a", "b")
+    assert (result.outcome, result.n_datasets, result.unverified) == ("better", 12, ("b",))
+    assert paired_comparison(results.assign(task=task), "a", "b").unverified == ("a", "b")
