@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.stats.effect import as_change, beats_chance, estimate_effect, log_ratios, spread_of, wins_losses_ties
-from analysis.stats.inference import ALPHA, Estimate, estimate_mean, holm_factors, wilson_interval
+from analysis.stats.inference import ALPHA, Estimate, Spread, holm_factors, wilson_interval
 from analysis.stats.pairing import Pair, find_pairs
 from analysis.stats.scores import Scores, Shared, checked, unnested_tuning
 from analysis.stats.variants import Identity, find_variant, require_variant
@@ -134,5 +134,5 @@ def _survives_failures(pair: Pair, shared: Shared, effect: Estimate) -> bool:
         return True
     ratios = log_ratios(shared, pair.a.methods, pair.b.methods)
     forfeits = np.full((len(ratios), n_forfeits), -lead * np.abs(ratios).max())
-    charged = estimate_mean(np.hstack([ratios, forfeits]))
+    charged = Spread.of(np.hstack([ratios, forfeits])).estimate(correction=effect.correction)
     return bool(charged.mean * lead > 0 and charged.p_value < ALPHA)

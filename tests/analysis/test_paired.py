@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from analysis.report.study import Study
 from analysis.stats.paired import paired_comparison
 
 NAN = float("nan")
@@ -145,3 +146,14 @@ def test_names_that_make_no_single_pair_are_refused(simulate, trio):
         paired_comparison(pd.concat([trio, simulate({"g": {"arm": "gist", "beta": 0.3}})]), "hard", "gist")
     with pytest.raises(ValueError, match="g, gist-t share an arm"):
         paired_comparison(pd.concat([trio, simulate({"g": {"arm": "gist"}})]), "hard", "gist")
+
+
+def test_a_lead_must_survive_its_failures_at_the_corrected_level(frame):
+    def errors(*values):
+        return {f"d{at}": [value] for at, value in enumerate(values)}
+
+    # Seven equal wins and one forfeit as large give t = 3 and p = 0.02, which three pairs make 0.06.
+    same = errors(*[0.2] * 8)
+    results = frame({"a": same, "b": errors(*[0.1] * 7, NAN), "c": same, "d": same})
+    assert paired_comparison(results, "a", "b").outcome == "better"
+    assert Study(results, ["a", "b", "c", "d"]).contests[0].result.outcome == "no verdict"
