@@ -134,7 +134,8 @@ def _read_local(source: Path) -> pd.DataFrame:
     kept = [*needed, "imputed", "time_train_s", "time_infer_s"]
     tables = []
     for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
-        if path.suffix in (".parquet", ".csv"):
+        # The reader may refuse a CSV file that is here for some other purpose.
+        if path.suffix == ".parquet" or (path.suffix == ".csv" and b"ta_suite" in path.read_bytes()):
             table = read_parquet(path) if path.suffix == ".parquet" else read_table(path, sep=",")
             if set(needed) <= set(table.columns):
                 tables.append(table.filter(kept).dropna(axis=1, how="all"))

@@ -121,6 +121,7 @@ def test_a_damaged_cache_file_is_named(trio, host, hosted, tmp_path):
 
 def test_a_local_folder_with_two_releases_gives_the_pinned_one(trio, hosted, tmp_path):
     hosted.assign(ta_name="CatBoost", ta_suite="tabarena-2026-07-13").to_csv(tmp_path / "pinned.csv")
+    (tmp_path / "notes.csv").write_text("name,date\nx,01/02/2024\ny,03/04/2024\n")
     hosted.assign(ta_name="CatBoost", ta_suite="tabarena-2027-01-01", metric_error=0.5).to_parquet(
         tmp_path / "z.parquet"
     )
