@@ -131,3 +131,9 @@ def test_log_loss_is_scikit_learns_until_the_suites_floor(seed, n_classes):
     wrong = np.eye(n_classes)[(y + 1) % n_classes]
     assert ScoringRule("float32", 1e-7).error(y, wrong) == pytest.approx(7 * np.log(10), abs=1e-5)
     assert ScoringRule("float64", 1e-15).error(y, wrong) == pytest.approx(15 * np.log(10))
+
+
+def test_a_folder_of_milestones_may_have_an_equals_sign_in_its_path(write_checkpoint):
+    write_checkpoint(Path("lr=0.01/checkpoints/0000100/gist.safetensors"))
+    assert list(resolve_methods(["lr=0.01/checkpoints"], Options())) == ["lr=0.01-gist-step100"]
+    assert list(resolve_methods(["fast=lr=0.01/checkpoints"], Options())) == ["fast-gist-step100"]

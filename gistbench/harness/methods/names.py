@@ -100,7 +100,8 @@ def resolve_methods(specs: Sequence[str], options: Options) -> dict[str, Method]
 def _resolve(spec: str, options: Options) -> dict[str, Method]:
     label, name = "", spec
     # A path may have an equals sign in it too.
-    if "=" in spec and not any(Path(path).expanduser().is_file() for path in _files_named_by(spec)):
+    paths = filter(None, [spec, spec.removesuffix(FINE_TUNED), spec.rpartition(":")[0]])
+    if "=" in spec and not any(Path(path).expanduser().exists() for path in paths):
         label, _, name = (part.strip() for part in spec.partition("="))
     if not name.endswith(FINE_TUNED) or Path(name).expanduser().exists():
         return _named(name, label, options)
@@ -128,11 +129,6 @@ def _named(name: str, label: str, options: Options) -> dict[str, Method]:
         f"Unknown model {name!r}. Choose from: {', '.join(_built_in())}.\n"
         "Or give a checkpoint's path, a training run's folder, or file.py:factory."
     )
-
-
-def _files_named_by(spec: str) -> list[str]:
-    base = spec.removesuffix(FINE_TUNED)
-    return [spec, base, f"{spec}/run.json", f"{base}/run.json", spec.rpartition(":")[0]]
 
 
 def _training_run(folder: Path, label: str, options: Options) -> dict[str, Method]:
