@@ -126,8 +126,9 @@ def lean_logits(network: Network, X: Tensor, y_context: Tensor) -> Tensor:
 
 
 def _recomputed_logits(network: Network, X: Tensor, y_context: Tensor) -> Tensor:
-    blocks = [block for stack in network.modules() if isinstance(stack, nn.ModuleList) for block in stack]
-    entries = [(block, name) for block in blocks for name in _ENTRIES if hasattr(block, name)]
+    # A user's network may list one block several times, or have a layer that is named like an entry.
+    blocks = {block for stack in network.modules() if isinstance(stack, nn.ModuleList) for block in stack}
+    entries = [(block, name) for block in blocks for name in _ENTRIES if hasattr(type(block), name)]
     for block, name in entries:
         setattr(block, name, partial(_checkpointed, getattr(block, name)))
     try:

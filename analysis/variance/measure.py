@@ -17,7 +17,7 @@ from analysis.variance.measurement import LAST, Measurement, Population, Selecti
 from analysis.variance.tasks import TABLES_PER_BATCH, draw_episode, population_for
 from analysis.wording import listed
 from gistbench._errors import UserError
-from gistbench._files import write_atomically
+from gistbench._files import file_checksum, write_atomically
 from gistbench._progress import show_progress
 from gistbench._user_code import UserCode
 from gistbench.models.architectures import Architecture
@@ -55,22 +55,22 @@ class Trajectory:
         # Other code may draw other tables or give other gradients, whose distances must not be added to these.
         code = [self.architecture.digest, population.arm, population.loss, prior_code(source_digest())]
         identity = [self.label, self.origin, population.seed, version("gistbench"), *filter(None, code)]
-        series = _digest(json.dumps(identity).encode())[:8]
+        series = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
         for file in self.files:
             network, card = load_checkpoint(file, self.architecture)
             size = sum(parameter.numel() for parameter in network.parameters())
-            subject = Subject(self.label, series, _digest(file.read_bytes()), card.arch, size, card.stage, card.step)
+            subject = Subject(self.label, series, _digest(file), card.arch, size, card.stage, card.step)
             yield file, subject, list(network.components)
 
     def meter(self, file: Path, subject: Subject, device: torch.device) -> GradientMeter:
         network, _ = load_checkpoint(file, self.architecture)
-        if _digest(file.read_bytes()) != subject.weights:
+        if _digest(file) != subject.weights:
             raise UserError(f"{file} was replaced while it was being measured. Measure a copy of it.")
         return GradientMeter(network, device, self.loss)
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+def _digest(file: Path) -> str:
+    return file_checksum(file)[:16]
 
 
 def find_trajectories(sources: Sequence[str], selection: Selection) -> list[Trajectory]:
@@ -85,7 +85,7 @@ def find_trajectories(sources: Sequence[str], selection: Selection) -> list[Traj
         chosen = [file for step, file in files.items() if selection.has_step(step, last=list(files)[-1])]
         card = read_card(first := _first(files))
         code = architecture_of(first, card, selection.archs), arm_of(card, selection.arm), loss_of(card, selection.loss)
-        trajectories.append(Trajectory(label, chosen, card, _digest(first.read_bytes()), *code))
+        trajectories.append(Trajectory(label, chosen, card, _digest(first), *code))
     return trajectories
 
 

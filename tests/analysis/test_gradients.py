@@ -1,5 +1,6 @@
 """The gradients and statistics of the variance study, against plain autograd, brute force and sums done by hand."""
 
+from collections import OrderedDict
 from dataclasses import replace
 
 import numpy as np
@@ -218,3 +219,16 @@ def test_sampled_labels_are_draws_from_the_targets_of_their_own_rows():
     surprise = ((labels - targets) * targets).sum(axis=1)
     assert all(episode.is_conditional for episode in episodes)
     assert 0 < abs(surprise.mean()) < 3.5 * surprise.std() / np.sqrt(len(surprise))
+
+
+def test_a_looped_block_with_a_layer_named_read_can_be_recomputed():
+    class Looped(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.blocks = torch.nn.ModuleList([torch.nn.Sequential(OrderedDict(read=torch.nn.Linear(3, 3)))] * 2)
+
+        def forward(self, X, y_context):
+            return self.blocks[1](self.blocks[0](X))
+
+    network, X = Looped(), torch.ones(2, 3)
+    torch.testing.assert_close(gradients._recomputed_logits(network, X, None), network(X, None))
