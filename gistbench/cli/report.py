@@ -113,30 +113,19 @@ def run(args: argparse.Namespace) -> int:
 def _load(args: argparse.Namespace) -> "pd.DataFrame":
     from analysis.report.published import PREFIX, with_published
     from gistbench._files import cache_folder
+    from gistbench.harness.results.loading import load_results
 
     models = args.model or []
     published = [label for label in models if args.published and label.startswith(PREFIX)]
     ours = [label for label in models if label not in published] or None
-    paths = args.results or ([] if args.bundled else [Path("results")])
-    results = (_with_bundled if args.bundled else _own)(paths, ours, args.suite)
+    paths = [BUNDLED, *(args.results or [])] if args.bundled else args.results or [Path("results")]
+    try:
+        results = load_results(paths, models=ours, suite=args.suite)
+    except (UserError, OSError) as error:
+        if any(path.is_file() or any(path.glob("scores/*/*")) for path in paths):
+            raise
+        raise UserError(f"{error}\nOr see the shipped models' scores: gistbench report --bundled") from error
     if not args.published:
         return results
     source = None if args.published is True else args.published
     return with_published(results, cache_folder() / "published", source, published, args.suite)
-
-
-def _own(paths: list[Path], models: list[str] | None, suite: str | None) -> "pd.DataFrame":
-    from gistbench.harness.results.loading import load_results
-
-    try:
-        return load_results(paths, models=models, suite=suite)
-    except (ValueError, OSError) as error:
-        if any(path.is_file() or any(path.glob("scores/*/*")) for path in paths):
-            raise
-        raise UserError(f"{error}\nOr see the shipped models' scores: gistbench report --bundled") from error
-
-
-def _with_bundled(paths: list[Path], models: list[str] | None, suite: str | None) -> "pd.DataFrame":
-    from gistbench.harness.results.loading import load_results
-
-    return load_results([BUNDLED, *paths], models=models, suite=suite)
