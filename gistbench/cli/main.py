@@ -67,6 +67,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"gistbench: {error}", file=sys.stderr)
         return 2
+    except UnicodeEncodeError as error:
+        # Where output is redirected on Windows, or the locale is an old one.
+        letter = error.object[error.start]
+        print(f"gistbench: {sys.stdout.encoding} cannot write {letter!a}. Set PYTHONIOENCODING=utf-8.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("gistbench: interrupted.", file=sys.stderr)
         return 130

@@ -270,3 +270,9 @@ def test_a_text_report_loads_neither_torch_nor_matplotlib(trio, tmp_path):
         "sys.exit(main(['report', '--results', sys.argv[1]]) or bool({'torch', 'matplotlib'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "results.csv"], check=True, capture_output=True)
+
+
+def test_a_name_that_standard_output_cannot_hold_gets_the_remedy(report, simulate, monkeypatch):
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    status, _, err = report(simulate({"β": {}, "b": {}}))
+    assert (status, err) == (2, "gistbench: cp1252 cannot write '\\u03b2'. Set PYTHONIOENCODING=utf-8.\n")
