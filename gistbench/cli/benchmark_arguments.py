@@ -35,7 +35,12 @@ def add_datasets_argument(parser: argparse.ArgumentParser) -> None:
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("models").add_argument
     add("--members", type=count, metavar="N", help="ensemble size of the pretrained models")
-    add("--max-context", type=_context_rows, metavar="N|all", help="the most rows that a member reads (default: 2048)")
+    add(
+        "--max-context",
+        type=_context_rows,
+        metavar="N|all",
+        help="the most rows that a member reads (default: by network)",
+    )
     add("--preprocessing", choices=["auto", "reference"], help="ours (the default), or that of the reference packages")
     add("--arch", action="append", default=[], metavar="FILE.py:CLASS", help="a checkpoint's own network. Repeatable")
     add("--fine-tune-seconds", type=duration, metavar="S", help="the most for a -finetuned model's fit (default: 120)")

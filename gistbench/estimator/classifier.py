@@ -22,6 +22,7 @@ from gistbench.estimator.fine_tuning import fine_tune, plan_trial
 from gistbench.estimator.inference import Inference
 from gistbench.estimator.labels import encode_labels
 from gistbench.estimator.row_weights import ChosenRows, checked_weights, resampled
+from gistbench.estimator.sizing import AUTO, FIXED_SIZES, automatic_context, automatic_members
 from gistbench.estimator.state import from_state, to_state
 from gistbench.models.architectures import ArchitectureLike, find_architecture
 from gistbench.models.catalogue import DEFAULT_MODEL, locate_checkpoint
@@ -47,15 +48,16 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         The name of a shipped model, or the path of a checkpoint.
     arch : str, class or None, default=None
         For the checkpoint of a network of your own: its "file.py:Class", or the class.
-    n_estimators : int, default=8
+    n_estimators : int or "auto", default="auto"
         Members of the ensemble. Each sees the table under its own normalisation, column order and class order. The
-        time to predict grows in proportion.
-    max_context : int or None, default=2048
+        time to predict grows in proportion. "auto" is 2 to 4 for swiftlet, and 8 for other networks.
+    max_context : int, "auto" or None, default="auto"
         The most training rows that one member reads. On a longer table each member reads a different subsample, in
-        which every class has at least one row. None is the whole table.
+        which every class has at least one row. None is the whole table. "auto" is what fits in about 400 MiB for
+        swiftlet, and 2048 for other networks.
     preprocessing : "auto" or "reference", default="auto"
-        "auto" encodes categories by the mean of the target, and shows some members only the most telling columns.
-        "reference" keeps the paper's: ordinal codes, and every column for every member.
+        "auto" encodes categories by the mean of the target, and shows some members of the paper's networks only the
+        most telling columns. "reference" keeps the paper's: ordinal codes, and every column for every member.
     class_weight : "balanced", dict or None, default=None
         Multiplies each class's probability by a weight before normalising. "balanced" predicts as if all classes
         were equally common; a dict maps labels to weights.
@@ -98,8 +100,8 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         model: str | Path = DEFAULT_MODEL,
         *,
         arch: ArchitectureLike | None = None,
-        n_estimators: int = 8,
-        max_context: int | None = 2048,
+        n_estimators: int | str = AUTO,
+        max_context: int | str | None = AUTO,
         preprocessing: str = "auto",
         class_weight: str | dict[Any, float] | None = None,
         temperature: float | None = None,
@@ -155,14 +157,18 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         network, card = load_checkpoint(locate_checkpoint(self.model), *filter(None, [architecture]))
         if architecture and card.code is None and architecture.name != card.arch:
             raise UserError(f"{self.model} is a {card.arch}, not {self.arch}. Leave arch out, or name another model.")
-        widest = MAX_FEATURES[self.preprocessing]
+        widest = min(network.max_features or table.n_columns, MAX_FEATURES[self.preprocessing])
+        fitting = automatic_context(network, min(widest, table.n_columns), len(classes))
+        max_context = fitting if self.max_context == AUTO else int(self.max_context or len(rows))
+        covering = automatic_members(network, len(rows), max_context)
         ensemble = Ensemble.fit(
             table if sample_weight is None else ChosenRows(table, rows),
             labels[rows],
             self._class_weights(classes, totals) * (totals / np.bincount(labels[rows])),
-            n_members=self.n_estimators,
-            max_context=self.max_context or len(rows),
-            max_features=min(network.max_features or widest, widest),
+            network,
+            n_members=covering if self.n_estimators == AUTO else int(self.n_estimators),
+            max_context=max_context,
+            max_features=widest,
             supervised=self.preprocessing == "auto",
             rng=rng,
         )
@@ -251,7 +257,8 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(self.model, str | os.PathLike):
             raise UserError(f"model must be a shipped model's name or a checkpoint's path; got {self.model!r}.")
         for name, least in (("n_estimators", 1), ("max_context", 2), ("fine_tune_steps", 0)):
-            if (value := getattr(self, name)) is None and name != "n_estimators":
+            value = getattr(self, name)
+            if (value is None and name != "n_estimators") or (value == AUTO and name in FIXED_SIZES):
                 continue
             if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
                 raise UserError(f"{name} must be a whole number of at least {least}; got {value!r}.")

@@ -14,10 +14,9 @@ from gistbench.estimator.levels import N_FOLDS, NO_FOLD
 from gistbench.estimator.members import COLUMN_BUDGETS, Member, class_quotas, draw_contexts, narrowed, plan_members
 from gistbench.estimator.preprocessing import Encoder, Normaliser
 from gistbench.estimator.relevance import importances
-from gistbench.models.network import MAX_CLASSES
+from gistbench.models.network import MAX_CLASSES, Network
 from gistbench.tables.containers import Rows
 
-TEMPERATURE = 0.9
 # The preprocessing of a table that is both long and wide is fitted on a sample of this many cells.
 MAX_FITTED_CELLS = 2**24
 
@@ -40,6 +39,7 @@ class Ensemble:
         table: Rows,
         labels: np.ndarray,
         class_weights: np.ndarray,
+        network: Network,
         *,
         n_members: int,
         max_context: int,
@@ -63,17 +63,19 @@ class Ensemble:
         folds[rows] = rng.permutation(len(rows)) % N_FOLDS
         encoder = Encoder.fit(table.take(rows), known, folds[rows])
         rows, known = sample_of(pool)
-        normaliser = Normaliser.fit(encoder(table.take(rows), folds[rows]), known, max_features, rng)
+        normaliser = Normaliser.fit(
+            encoder(table.take(rows), folds[rows]), known, max_features, network.reads_gaps, rng
+        )
         blocks = np.split(pool, range(table.block_rows, len(pool), table.block_rows))
         features = np.concatenate([normaliser(encoder(table.take(rows), folds[rows])) for rows in blocks], axis=1)
 
-        n_views, _, n_features = features.shape
+        (n_views, _, n_features), temperature = features.shape, network.temperature
         if n_features == 0 or len(counts) == 1:  # The class frequencies are then all there is to know.
-            return cls(encoder, normaliser, features, labels[pool], [], TEMPERATURE, class_weights * counts)
+            return cls(encoder, normaliser, features, labels[pool], [], temperature, class_weights * counts)
         members = plan_members(np.searchsorted(pool, contexts), n_views, n_features, len(counts), rng)
-        if supervised and n_features > min(COLUMN_BUDGETS) and len(members) > n_views:
-            members = narrowed(members, importances(features[-1], labels[pool], rng), n_views, rng)
-        return cls(encoder, normaliser, features, labels[pool], members, TEMPERATURE, class_weights * counts / quotas)
+        if supervised and not network.weighs_columns and n_features > min(COLUMN_BUDGETS) and len(members) > n_views:
+            members = narrowed(members, importances(np.nan_to_num(features[-1]), labels[pool], rng), n_views, rng)
+        return cls(encoder, normaliser, features, labels[pool], members, temperature, class_weights * counts / quotas)
 
     def probabilities(self, inference: Inference, frame: pd.DataFrame, advance: Callable[[int], object]) -> np.ndarray:
         """`advance` is called with the number of rows as each member finishes."""

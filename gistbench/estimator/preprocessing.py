@@ -58,9 +58,13 @@ class Normaliser:
     kept: np.ndarray
     # Empty when no column varies.
     views: list[View]
+    # Whether gaps are NaN again in the end. Principal components have none.
+    keeps_gaps: bool = False
 
     @classmethod
-    def fit(cls, X: np.ndarray, labels: np.ndarray | None, max_features: int, rng: np.random.Generator) -> Self:
+    def fit(
+        cls, X: np.ndarray, labels: np.ndarray | None, max_features: int, keeps_gaps: bool, rng: np.random.Generator
+    ) -> Self:
         """Without labels, a table that is too wide becomes its principal components alone."""
         standardiser = Standardiser.fit(X)
         Z = standardiser(X)
@@ -70,11 +74,18 @@ class Normaliser:
                 kept = standouts(Z, labels, N_COMPONENTS // 2)
             projection = Projection.fit(Z, N_COMPONENTS - len(kept), rng)
             Z = np.hstack([Z[:, kept], projection(Z)])
-        return cls(standardiser, projection, kept, [View.fit(Z, powered) for powered in (False, True) if Z.size])
+        views = [View.fit(Z, powered) for powered in (False, True) if Z.size]
+        return cls(standardiser, projection, kept, views, keeps_gaps)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         """Float32 features: views x rows x H."""
         Z = self.standardiser(X)
         if self.projection is not None:
             Z = np.hstack([Z[:, self.kept], self.projection(Z)])
-        return np.stack([view(Z) for view in self.views]) if self.views else np.empty((0, len(Z), 0), np.float32)
+        if not self.views:
+            return np.empty((0, len(Z), 0), np.float32)
+        features = np.stack([view(Z) for view in self.views])
+        if self.keeps_gaps:
+            gaps = self.standardiser.filled(X)[:, slice(None) if self.projection is None else self.kept]
+            features[:, :, : gaps.shape[1]][:, gaps] = np.nan
+        return features

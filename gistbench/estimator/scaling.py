@@ -52,6 +52,10 @@ class Standardiser:
             X = np.where(np.isinf(X), np.where(X > 0, self.highest, self.lowest), X / self.unit)
             return np.nan_to_num((X - self.mean) / self.std).clip(-Z_LIMIT, Z_LIMIT)
 
+    def filled(self, X: np.ndarray) -> np.ndarray:
+        """Which cells of the z-scores stand for gaps."""
+        return np.isnan(X[:, self.kept]) & np.isnan(self.only_value)
+
 
 def _finite_range(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     finite = np.isfinite(X)

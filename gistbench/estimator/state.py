@@ -90,6 +90,6 @@ def _ensemble(encoder: dict[str, Any], normaliser: dict[str, Any], members: list
     )
 
 
-def _normaliser(standardiser: dict, projection: dict | None, kept: np.ndarray, views: list[dict]) -> Normaliser:
+def _normaliser(standardiser: dict, projection: dict | None, views: list[dict], **others: Any) -> Normaliser:
     projected = None if projection is None else Projection(**projection)
-    return Normaliser(Standardiser(**standardiser), projected, kept, [View(**view) for view in views])
+    return Normaliser(Standardiser(**standardiser), projected, views=[View(**view) for view in views], **others)

@@ -35,6 +35,12 @@ class Network(nn.Module):
     max_features: ClassVar[int | None] = None
     # Whether gaps reach the network as NaN. Otherwise they are filled first.
     reads_gaps: ClassVar[bool] = False
+    # Whether its time grows in proportion to the context's length. The estimator then gives it long tables whole.
+    reads_long_tables: ClassVar[bool] = False
+    # Whether it finds the telling columns by itself. For other networks the estimator shows some members only those.
+    weighs_columns: ClassVar[bool] = False
+    # Divides the members' mean log probabilities. The default is the reference estimators'.
+    temperature: ClassVar[float] = 0.9
     # The paper's D.5 components, each a regular expression for the start of its parameters' paths.
     components: ClassVar[dict[str, str]]
     # The sizes that the "cpu" and "gpu" presets train.

@@ -35,7 +35,7 @@ def meter_of(arch):
     """With random weights throughout, since a new network's zero layers hide most of its gradient."""
     network, generator = build_network(arch, SIZES[arch]), torch.Generator().manual_seed(0)
     for parameter in network.parameters():
-        parameter.data += 0.4 * torch.randn(parameter.shape, generator=generator)
+        parameter.data += (0.8 if arch == "swiftlet" else 0.4) * torch.randn(parameter.shape, generator=generator)
     return GradientMeter(network, torch.device("cpu"))
 
 

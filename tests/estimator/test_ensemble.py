@@ -60,7 +60,7 @@ def test_probabilities_are_the_references_recipe(tiny, random_checkpoint, table,
         renamed = (np.arange(3) + member.class_shift) % 3
         features = torch.tensor(views[member.view][None, :, member.column_order], dtype=torch.float32)
         logits.append(network(features, torch.tensor(renamed[y[None, :40]]))[0, :, renamed].numpy())
-    expected = softmax(np.mean(logits, axis=0) / 0.9, axis=1)
+    expected = softmax(np.mean(logits, axis=0) / (0.95 if arch == "swiftlet" else 0.9), axis=1)
     assert expected.std(axis=0).min() > 1e-3
     assert_allclose(classifier.predict_proba(X[40:]), expected, atol=1e-4)
 
@@ -172,3 +172,24 @@ def test_memory_is_flat_in_the_number_of_queries(tiny, monkeypatch):
 
     assert peak_beside_the_answer(40_000) < 1.2 * peak_beside_the_answer(8000)
     assert max(rows_seen) <= inference.CHUNK_ROWS * torch.get_num_threads()  # tracemalloc misses torch's memory.
+
+
+@pytest.mark.parametrize("n_columns", [3, 120])
+def test_gaps_reach_a_network_that_reads_them(tiny, random_checkpoint, n_columns):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, n_columns)), np.arange(200) % 2
+    X[:, 1] += 3 * y
+    X[::5, 1] = np.nan
+    for arch, n_gaps in (("swiftlet", 40), ("tabswift", 0)):
+        features = tiny(model=random_checkpoint(arch)).fit(X, y)._ensemble.features
+        assert np.isnan(features).sum() == np.isnan(features[:, ::5]).sum() == 2 * n_gaps
+
+
+@pytest.mark.parametrize(
+    ("arch", "n_rows", "n_members", "n_context"),
+    [("tabswift", 9000, 8, 2048), ("swiftlet", 500, 4, 500), ("swiftlet", 9000, 2, 9000)],
+)
+def test_automatic_sizes_follow_the_network(tiny, random_checkpoint, arch, n_rows, n_members, n_context):
+    X = np.random.default_rng(0).normal(size=(n_rows, 2))
+    members = tiny(model=random_checkpoint(arch), n_estimators="auto").fit(X, X[:, 0] > 0)._ensemble.members
+    assert [len(member.rows) for member in members] == [n_context] * n_members

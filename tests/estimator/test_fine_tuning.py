@@ -16,6 +16,7 @@ from gistbench.estimator import fine_tuning
 from gistbench.harness.methods.method import Options
 from gistbench.harness.methods.names import resolve_methods
 from gistbench.models.architectures import ARCHITECTURES
+from gistbench.models.checkpoint import load_checkpoint, save_checkpoint
 from gistbench.tables.containers import Rows
 
 X = np.random.default_rng(0).normal(size=(300, 2))
@@ -29,12 +30,22 @@ def _quick(monkeypatch):
     monkeypatch.setattr(fine_tuning, "LEARNING_RATE", 0.01)
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+# Swiftlet's solvers find this table's rule whatever its weights are.
+@pytest.mark.parametrize("arch", sorted(set(ARCHITECTURES) - {"swiftlet"}))
 def test_a_network_that_knows_nothing_learns_the_table(tiny, random_checkpoint, arch):
     plain, tuned = (tiny(model=random_checkpoint(arch), fine_tune_steps=n).fit(X[:200], Y[:200]) for n in (None, 48))
     before, after = (log_loss(Y[200:], classifier.predict_proba(X[200:])) for classifier in (plain, tuned))
     assert after < 0.8 * before
     assert plain.fine_tune_steps_ == 0 < tuned.fine_tune_steps_ <= 48
+
+
+def test_swiftlet_unlearns_a_harmful_weight(tiny, random_checkpoint, tmp_path):
+    network, card = load_checkpoint(random_checkpoint("swiftlet"))
+    network.blocks[-1].correction.bias.data[-1] = -4  # This takes away all that the earlier blocks found.
+    save_checkpoint(path := tmp_path / "harmed.safetensors", network, card)
+    plain, tuned = (tiny(model=path, fine_tune_steps=n).fit(X[:200], Y[:200]) for n in (None, 24))
+    before, after = (log_loss(Y[200:], classifier.predict_proba(X[200:])) for classifier in (plain, tuned))
+    assert after < 0.8 * before
 
 
 def test_the_steps_that_a_timed_fit_kept_repeat_it(tiny, monkeypatch):

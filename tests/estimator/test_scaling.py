@@ -16,7 +16,7 @@ from gistbench.estimator.scaling import Projection, Standardiser, normal_scores
 
 def fit(X):
     encoder = Encoder.fit(pd.DataFrame(X), None, np.zeros(len(X), int))
-    normaliser = Normaliser.fit(encoder(pd.DataFrame(X)), None, 100, np.random.default_rng(0))
+    normaliser = Normaliser.fit(encoder(pd.DataFrame(X)), None, 100, False, np.random.default_rng(0))
     return lambda frame: normaliser(encoder(frame))
 
 

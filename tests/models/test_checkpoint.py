@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from gistbench._errors import UserError
 from gistbench._files import write_atomically
@@ -16,6 +16,7 @@ from gistbench.models.checkpoint import load_checkpoint, save_checkpoint
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
+@pytest.mark.parametrize("arch", ["tabswift", "tabicl", "tabpfn"])
 @torch.no_grad()
 def test_a_format_1_checkpoint_still_gives_its_logits(arch):
     """Never rewrite these files: they stand for the checkpoints that users have."""
@@ -24,6 +25,14 @@ def test_a_format_1_checkpoint_still_gives_its_logits(arch):
     logits = network(torch.tensor(stored["X"]), torch.tensor(stored["y"]))
     torch.testing.assert_close(logits, torch.tensor(stored[arch]), atol=1e-4, rtol=0)
     assert (card.arch, card.arm, card.beta, card.step) == (arch, "gist", 0.15, 7)
+
+
+@torch.no_grad()
+def test_a_stored_swiftlet_still_gives_its_logits():
+    """Much of swiftlet is fixed in its code and not in its weights. Never rewrite these files either."""
+    network, _ = load_checkpoint(FIXTURES / "swiftlet-format-2.safetensors")
+    stored = load_file(FIXTURES / "swiftlet-format-2.logits")
+    torch.testing.assert_close(network(stored["X"], stored["y"]), stored["logits"], atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])

@@ -24,6 +24,7 @@ from training.data import (
     feed,
     generate_group,
     groups_of_step,
+    with_gaps,
 )
 from training.hardware import Hardware, start_hardware
 from training.optimisers import Muon
@@ -190,3 +191,16 @@ def test_a_containers_quota_limits_workers_and_threads(monkeypatch):
     with start_hardware(torch.device("cpu"), None, compiled=False) as hardware, hardware.arm_threads(2) as threads:
         threads.submit(int).result()
         assert (hardware.n_workers, asked) == (2, [2])
+
+
+@given(seed=st.integers(0, 1000))
+def test_gaps_hide_cells_and_read_no_label(seed):
+    X = np.random.default_rng(seed).normal(size=(200, 30)).astype(np.float32)
+    tasks = [Task(X, y, 100, np.eye(2)[y]) for y in (np.arange(200) % 2, (X[:, 0] > 0).astype(int))]
+    first, second = (with_gaps(task, 1, np.random.default_rng(seed)) for task in tasks)
+    gaps = np.isnan(first.X)
+    assert gaps.any() and gaps.mean(axis=0).max() <= 0.6
+    np.testing.assert_array_equal(first.X, second.X)
+    np.testing.assert_array_equal(first.X[~gaps], X[~gaps])
+    assert first.targets is tasks[0].targets
+    assert with_gaps(tasks[0], 0, np.random.default_rng(seed)) is tasks[0]

@@ -43,12 +43,14 @@ class Pretrained(Method):
 
 def pretrained(model: str, options: Options) -> Pretrained:
     from gistbench.estimator.classifier import GistClassifier
+    from gistbench.estimator.sizing import FIXED_SIZES
     from gistbench.models.checkpoint import architecture_of, load_checkpoint
 
     path = locate_checkpoint(model)
     card, weights = read_card(path), path.read_bytes()
     architecture = architecture_of(path, card, options.archs)
-    load_checkpoint(path, architecture)  # A damaged file or unfitting code would otherwise fail each split in turn.
+    # A damaged file or unfitting code would otherwise fail each split in turn.
+    network, _ = load_checkpoint(path, architecture)
     chosen = {
         "arch": architecture if card.code else None,
         "n_estimators": options.members,
@@ -56,6 +58,8 @@ def pretrained(model: str, options: Options) -> Pretrained:
         "preprocessing": options.preprocessing,
     }
     parameters = GistClassifier(model, device=options.device, random_state=SEED).get_params()
+    if not network.reads_long_tables:  # So that naming the same sizes gives the same key.
+        parameters |= FIXED_SIZES
     parameters |= {name: value for name, value in chosen.items() if value is not None}
     if options.max_context == "all":
         parameters["max_context"] = None

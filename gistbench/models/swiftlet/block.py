@@ -1,6 +1,7 @@
 """One round: pose a Newton step to a solver, weigh what it returns, and update every row."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -92,10 +93,11 @@ class Block(nn.Module):
         self.expand, self.contract = nn.Linear(width, 2 * width, bias=False), nn.Linear(2 * width, width)
         self.correction = zeroed(nn.Linear(width, self.n_moves + 1))
 
-    def fit(
+    def forward(
         self, context: Context, classes: Classes, beliefs: Beliefs, steering: Steering, last: bool
-    ) -> tuple[tuple[Tensor, ...], Beliefs, Steering]:
+    ) -> tuple[tuple[Tensor, ...], Context, Beliefs, Steering]:
         """What `read` needs, and the context's new state. Nothing reads its rows after the `last` block."""
+        context = replace(context)  # The solver writes to it, and a backward pass may run this block again.
         labels, present, (columns, table, findings) = context.labels, classes.present[..., None], steering
         log_p = classes.log_probabilities(beliefs.lift)
         residuals = labels - log_p.exp()
@@ -118,7 +120,7 @@ class Block(nn.Module):
         mixture = mixture * _step_length(log_p, (moves * mixture).sum(-1), labels)
         bias = self.from_table(normed(table))[:, None, None]
         beliefs = beliefs if last else self._update(classes, beliefs, left_out, moves, mixture, bias)
-        return (mixture, bias, *state), beliefs, Steering(columns, table, [*findings, found])
+        return (mixture, bias, *state), context, beliefs, Steering(columns, table, [*findings, found])
 
     def read(self, rows: Rows, classes: Classes, beliefs: Beliefs, state: tuple[Tensor, ...]) -> Beliefs:
         smoothed = self.solver.read(rows, beliefs.hidden * classes.present[..., None], state[2:])

@@ -24,12 +24,16 @@ def _distances(points: Tensor, keys: Tensor, smoothness: Tensor) -> Tensor:
     return squares.clamp(min=MIN_SMOOTHNESS / 2).sqrt()
 
 
-def _outputs(ridge: Tensor, distances: Tensor, weighted: Tensor, sharpness: Tensor, places: Tensor) -> Smoothed:
+def _outputs(ridge: Tensor, distances: Tensor, weighted: Tensor, sharpness: Tensor) -> Tensor:
+    """Side by side: the ridge's values, those of attention, and the log of the distance to the nearest row."""
     attended = (-2 * sharpness * distances).softmax(-1) @ weighted
     nearest = distances.detach().amin(-1, keepdim=True).log()
-    joined = torch.cat([ridge, attended[..., :-1] / (attended[..., -1:] + 0.01), nearest], dim=-1)
-    joined = take(joined.flatten(1, 2), places)
-    return Smoothed(joined[..., :-1].unflatten(-1, (2, -1)), joined[..., -1:])
+    return torch.cat([ridge, attended[..., :-1] / (attended[..., -1:] + 0.01), nearest], dim=-1)
+
+
+def _by_row(outputs: Tensor, places: Tensor) -> Smoothed:
+    outputs = take(outputs.flatten(1, 2), places)
+    return Smoothed(outputs[..., :-1].unflatten(-1, (2, -1)), outputs[..., -1:])
 
 
 class Kernel(Solver):
@@ -62,10 +66,20 @@ class Kernel(Solver):
         points = self._points(context.rows, problem.hidden, shares, slopes, dials)
         # The backward pass costs several solves, so training makes do with smaller parts.
         parts, planes = divide(points, self.max_rows // 2 if self.training else self.max_rows, self.seed)
-        rows = parts % n_rows
-        points, values = take(points, rows), take(problem.values, rows)
-        weights = take(problem.weights, rows) * ((parts < n_rows)[..., None] + 1e-6)
+        # A part at a time, so that its matrices stay in the processor's cache.
+        solved = [self._solve(context, problem, points, dials, part) for part in parts.split(1, dim=1)]
+        outputs, keys, duals, weighted, gradients = (torch.cat(pieces, dim=1) for pieces in zip(*solved, strict=True))
+        findings = shares.new_zeros(n_tables, n_columns, self.n_findings)
+        if self.measures_slopes:
+            findings = _note_slopes(context, gradients.flatten(1, 2), shares)
+        left_out = _by_row(outputs, parts.flatten(1).argsort(dim=1)[:, :n_rows])
+        return Fit(left_out, (shares, slopes, dials, planes, keys, duals, weighted), findings)
 
+    def _solve(self, context: Context, problem: Problem, points: Tensor, dials: Tensor, part: Tensor) -> list[Tensor]:
+        n_rows = points.shape[1]
+        rows = part % n_rows
+        points, values = take(points, rows), take(problem.values, rows)
+        weights = take(problem.weights, rows) * ((part < n_rows)[..., None] + 1e-6)
         signal, smoothness, sharpness = dials[:, 1], dials[:, 2] + MIN_SMOOTHNESS, dials[:, 3]
         lengths = points.square().sum(-1, keepdim=True)
         keys = torch.cat([-2 * points, torch.ones_like(lengths), lengths], dim=-1)
@@ -73,34 +87,40 @@ class Kernel(Solver):
         identity = torch.eye(rows.shape[-1], dtype=points.dtype, device=points.device)
         kernel = (smoothness.sqrt() - distances).exp()
         duals, diagonal = solve(torch.addcmul(kernel, identity, 0.1 / (signal * weights) + MIN_NOISE), values)
-        weighted, places = torch.cat([values * weights, weights], dim=-1), parts.flatten(1).argsort(dim=1)[:, :n_rows]
-        left_out = _outputs(values - duals / diagonal, distances + FAR * identity, weighted, sharpness, places)
-
-        findings = shares.new_zeros(n_tables, n_columns, self.n_findings)
-        if self.measures_slopes:
-            findings = _measure_slopes(context, rows, points, kernel / distances, duals, shares)
-        return Fit(left_out, (shares, slopes, dials, planes, keys, duals, weighted), findings)
+        weighted = torch.cat([values * weights, weights], dim=-1)
+        outputs = _outputs(values - duals / diagonal, distances.add(identity, alpha=FAR), weighted, sharpness)
+        gradients = (
+            _gradients(context, rows, points, kernel, distances, duals) if self.measures_slopes else keys[..., :0]
+        )
+        return [outputs, keys, duals, weighted, gradients]
 
     def read(self, rows: Rows, hidden: Tensor, state: tuple[Tensor, ...]) -> Smoothed:
         shares, slopes, dials, planes, keys, duals, weighted = state
         points, smoothness = self._points(rows, hidden, shares, slopes, dials), dials[:, 2] + MIN_SMOOTHNESS
         parts, places = assign(points, planes)
         distances = _distances(take(points, parts), keys, smoothness)
-        return _outputs((smoothness.sqrt() - distances).exp() @ duals, distances, weighted, dials[:, 3], places)
+        return _by_row(
+            _outputs((smoothness.sqrt() - distances).exp() @ duals, distances, weighted, dials[:, 3]), places
+        )
 
 
 @torch.no_grad()
-def _measure_slopes(
-    context: Context, rows: Tensor, points: Tensor, pulls: Tensor, duals: Tensor, shares: Tensor
+def _gradients(
+    context: Context, rows: Tensor, points: Tensor, kernel: Tensor, distances: Tensor, duals: Tensor
 ) -> Tensor:
-    """How steeply the fit of each row's own class changes with each column, as in recursive feature machines."""
-    labels, (_, _, n_columns, _) = context.labels, shares.shape
+    """How the fit of a row's own class changes along the z-scores and the views, as in recursive feature machines."""
+    labels, n_columns = context.labels, context.varies.shape[1]
     responses = duals.unflatten(-1, (labels.shape[-1], -1))[..., :2].sum(-1)
-    pulls = pulls * (take(labels - labels.mean(1, keepdim=True), rows) @ responses.mT)
-    pulls.diagonal(dim1=-2, dim2=-1).zero_()
+    pulls = (take(labels, rows) - labels.mean(1)[:, None, None]) @ responses.mT
+    pulls.mul_(kernel).div_(distances).diagonal(dim1=-2, dim2=-1).zero_()
     places = torch.cat([take(context.rows.basis[..., 0], rows), points[..., : n_columns * N_VIEWS]], dim=-1)
-    gradients = (pulls @ places - pulls.sum(-1, keepdim=True) * places).flatten(1, 2)
+    return pulls @ places - pulls.sum(-1, keepdim=True) * places
 
+
+@torch.no_grad()
+def _note_slopes(context: Context, gradients: Tensor, shares: Tensor) -> Tensor:
+    """Leaves the steepest directions for the next kernel, and returns how steep each column is."""
+    n_columns = shares.shape[2]
     of_scores = gradients[..., :n_columns] * shares[..., :2].sum(-1)
     outer = of_scores.mT @ of_scores
     outer = outer / (outer.diagonal(dim1=1, dim2=2).sum(-1)[:, None, None] + 1e-20)

@@ -54,7 +54,8 @@ _RECIPE = {"mixed_precision": False, "max_features": 64, "reuse": 2, "gap_share"
 
 class Swiftlet(Network):
     config_type = SwiftletConfig
-    reads_gaps = True
+    reads_gaps = reads_long_tables = weighs_columns = True
+    temperature = 0.95
     components: ClassVar[dict[str, str]] = {
         "Steering": r"column_encoder\.|blocks\.\d+\.(column_update|solver)\.",
         "Mixing": r"blocks\.\d+\.(table_update|mixing_prior)\.",
@@ -109,7 +110,8 @@ class Swiftlet(Network):
         columns, beliefs = self.column_encoder(facts), self._first_beliefs(classes, n_rows)
         steering = Steering(columns, torch.zeros_like(columns[:, 0]), [])
         for block in self.blocks:
-            cache[block], beliefs, steering = block.fit(context, classes, beliefs, steering, block is self.blocks[-1])
+            last = block is self.blocks[-1]
+            cache[block], context, beliefs, steering = block(context, classes, beliefs, steering, last)
         cache[self] = (*classes, X.new_full((len(X), 1, 1), LEAST_COUNT / n_rows).log(), *scales)
 
     def _first_beliefs(self, classes: Classes, n_rows: int) -> Beliefs:
