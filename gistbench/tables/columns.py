@@ -38,7 +38,9 @@ class Column:
             known = [*map(self._level_code, values)]
             new = np.flatnonzero(np.equal(known, MISSING_LEVEL))
             n_rows, n_new_rows = np.sum(codes >= 0), np.isin(codes, new).sum()
-            if len(new) > max(1, len(known) / 2) or n_new_rows > max(FEW_LEVELS, n_rows / 2):
+            # The rare levels of a long tail are often new, and matter little.
+            many_levels = len(new) > max(1, len(known) / 2) and n_new_rows > (1 - NEARLY_ALL) * n_rows
+            if many_levels or n_new_rows > max(FEW_LEVELS, n_rows / 2):
                 warnings.warn(
                     f"Column {series.name!r} has {'none of its' if len(new) == len(known) else 'mostly new'} levels; "
                     f"{n_new_rows} of {n_rows} values, such as {values[new[0]]!r}, count as missing.",

@@ -163,6 +163,11 @@ def test_mostly_new_levels_are_reported(later):
         encode(["a", "b"], later)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_few_rows_of_new_levels_are_not():
+    assert_array_equal(encode(["a", "b"], [*"a" * 97, *"xyz"]), [0] * 97 + [-1] * 3)
+
+
 @pytest.mark.parametrize(
     ("at_fit", "later", "kept"),
     [
