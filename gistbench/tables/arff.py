@@ -11,8 +11,9 @@ from gistbench._errors import UserError
 
 IS_ARFF = re.compile(r"\s*(?:%.*\n\s*)*@relation\s", re.IGNORECASE)
 _KEYWORD = re.compile(r"^[ \t]*(@relation|@attribute)\s+", re.IGNORECASE | re.MULTILINE)
-_DATE_OR_INTEGER = re.compile(
-    r"""^(@attribute ('[^'\n]*'|"[^"\n]*"|\S+)[ \t]+)(date|integer)\b(.*)$""", re.IGNORECASE | re.MULTILINE
+_DATE_OR_NUMBER = re.compile(
+    r"""^(@attribute ('[^'\n]*'|"[^"\n]*"|[^\s'"]\S*)[ \t]+)(date|integer|real|numeric)\b(.*)$""",
+    re.IGNORECASE | re.MULTILINE,
 )
 # Dates are declared in the notation of Java's SimpleDateFormat.
 _DATE_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMM": "%b", "MM": "%m", "dd": "%d", "HH": "%H", "mm": "%M", "ss": "%S"}
@@ -23,14 +24,14 @@ def read_arff(path: Path, text: str) -> pd.DataFrame:
     patterns = {}
 
     def redeclared(match: re.Match) -> str:
-        """The library knows no dates, and would cut the fractions off a column that is wrongly called integer."""
-        if match[3].lower() == "integer":
+        """The library knows no dates or ranges, and would cut the fractions off a column wrongly called integer."""
+        if match[3].lower() != "date":
             return f"{match[1]}numeric"
         patterns[match[2].strip("'\"")] = match[4].strip()
         return f"{match[1]}string"
 
     try:
-        content = arff.loads(_DATE_OR_INTEGER.sub(redeclared, _KEYWORD.sub(r"\1 ", text)).split("\n"))
+        content = arff.loads(_DATE_OR_NUMBER.sub(redeclared, _KEYWORD.sub(r"\1 ", text)).split("\n"))
     except arff.ArffException as error:
         # Its own text fails to format where the value holds a percent sign.
         raise UserError(f"{path} is not valid ARFF. {error.message.replace('%d', str(error.line))}") from error

@@ -68,14 +68,23 @@ def repeated_headers(path: Path, cells: pd.DataFrame) -> pd.Series:
     names, first = sorted(map(name_key, cells.columns)), cells.iloc[:, 0]
     suspects = cells[first.isin([cell for cell in first.unique() if name_key(str(cell)) in names])]
     is_header = _is_header(suspects)
+    if all(map(is_number, names)):
+        # Data may hold the few numbers of pandas' default names by chance, and ranks hold them in any order.
+        return (is_header & (len(names) >= FEWEST_TERMS)).reindex(cells.index, fill_value=False)
     for line, row in zip(suspects.index[~is_header], suspects[~is_header].to_numpy(), strict=True):
         if sorted(name_key(str(cell)) for cell in row) == names:
             raise UserError(f"{path}, line {line}: a second header, in another order. Give both parts the same order.")
     return is_header.reindex(cells.index, fill_value=False)
 
 
-def data_rows(path: Path, cells: pd.DataFrame) -> pd.DataFrame:
-    """Without repeated headers, units under the header and totals at the end, each of which is announced."""
+def data_rows(path: Path, cells: pd.DataFrame, like: pd.DataFrame | None) -> pd.DataFrame:
+    """Without repeated headers, units under the header and totals at the end, each of which is announced.
+
+    A row that shares a word with the other rows, or with the training table `like`, is data.
+    """
+
+    def is_data(row: pd.Series, others: pd.DataFrame) -> bool:
+        return any(_shares_a_word(row.drop(measured), table) for table in (others, like) if table is not None)
 
     def without(lines: pd.Index, what: str) -> pd.DataFrame:
         if len(lines):
@@ -95,10 +104,13 @@ def data_rows(path: Path, cells: pd.DataFrame) -> pd.DataFrame:
     measured = [name for name, column in inner.items() if _is_measured(column)]
     if _holds_units(first, measured):
         copies = (cells == first).all(axis=1)
-        if not _shares_a_word(first.drop(measured), cells[~copies]):
+        if not is_data(first, cells[~copies]):
             cells = without(cells.index[copies], "holds units")
     for line in filled[:FEWEST_ROWS:-1][:MOST_SUMMARY_ROWS]:
-        if line not in cells.index or not _holds_totals(cells.loc[line], cells.loc[: line - 1], measured):
+        if line not in cells.index:
+            break
+        row, above = cells.loc[line], cells.loc[: line - 1]
+        if is_data(row, above) or not _holds_totals(row, above, measured):
             break
         cells = without(pd.Index([line]), "holds totals")
     return cells
@@ -113,8 +125,7 @@ def _holds_units(row: pd.Series, measured: list[str]) -> bool:
 
 def _holds_totals(row: pd.Series, above: pd.DataFrame, measured: list[str]) -> bool:
     totals = {name: str(row[name]) for name in measured if is_number(str(row[name]))}
-    words = row.drop(measured)
-    if not totals or _shares_a_word(words, above):
+    if not totals:
         return False
     if any(map(SUMMARY.fullmatch, _values(row)[:1])):
         return True
@@ -134,7 +145,7 @@ def _is_sum(total: str, column: pd.Series) -> bool:
 
 def _shares_a_word(words: pd.Series, others: pd.DataFrame) -> bool:
     """As a row of data would, with its class if with nothing else."""
-    return any(others[name].eq(word).any() for name, word in words.items() if not _is_gap(str(word)))
+    return any(others[name].eq(word).any() for name, word in words.items() if name in others and not _is_gap(str(word)))
 
 
 def _is_header(cells: pd.DataFrame) -> pd.Series:

@@ -245,15 +245,25 @@ def _are_names(column: WrittenColumn) -> bool:
         return True
     if (column.is_none_of(NO_LABEL_AMONG_NUMBERS) & ~column.is_value).any():
         return True
-    # One gap is enough for many programs to write 1 as 1.0.
-    spellings = {re.sub(r"(?<=\d)\.0$", "", value) for value in column.values}
-    return bool(column.marks) and len({notation.parse_number(v, column.marks[0]) for v in spellings}) < len(spellings)
+    return _two_spellings(column) is not None
+
+
+def _two_spellings(column: WrittenColumn) -> tuple[str, str] | None:
+    """Of one number. 1 and 1.0 do not count: one gap is enough for many programs to write the second."""
+    seen: dict[float, str] = {}
+    for value in column.values if column.marks else ():
+        earlier = seen.setdefault(notation.parse_number(value, column.marks[0]), value)
+        if len({re.sub(r"(?<=\d)[.,]0$", "", each) for each in (earlier, value)}) == 2:
+            return earlier, value
+    return None
 
 
 def _class_names(column: WrittenColumn) -> pd.Series:
     is_label = column.is_none_of(NO_LABEL)
     for doubtful in column.kept(is_label & ~column.is_word):
         logger.warning("%s is read as a class. If it marks a missing label, blank it.", column.place(doubtful))
+    if two := _two_spellings(column):
+        logger.warning("%s is another class than %r. If they are one, spell them alike.", column.place(two[1]), two[0])
     return _words(column, is_label)
 
 

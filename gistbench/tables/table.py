@@ -98,7 +98,7 @@ def read_file(
     cells = _named_like(cells, like)
     if not header_line and (like is None or not any(name in like for name in cells)):
         refuse_missing_header(file, cells, cells.attrs["header_line"])
-    rows = data_rows(file, cells)
+    rows = data_rows(file, cells, like)
     verbatim = [_fitting(cells, name) for name in drop]
     if to_predict and like is not None:
         verbatim += [name for name in cells if name not in like]

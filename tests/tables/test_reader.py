@@ -68,6 +68,12 @@ def test_an_odd_row_of_data_stays(text):
     assert len(read(text)) == 9
 
 
+@pytest.mark.parametrize("rows", ["good,1\n" * 4 + "average,9\n", "average,unknown\n" + "good,1\n" * 4])
+def test_a_new_row_with_a_level_of_the_training_table_is_no_summary(rows):
+    like = pd.DataFrame({"rating": ["good", "average", "poor"], "price": [1, 2, 3]})
+    assert len(read("rating,price\n" + rows, like=like)) == 5
+
+
 @given(st.integers(0, 1000), st.integers(2, 40), st.integers(2, 4))
 def test_no_row_of_a_table_of_numbers_is_lost(seed, n_rows, n_columns):
     table = pd.DataFrame(np.random.default_rng(seed).integers(-3, 9, (n_rows, n_columns)))
@@ -89,6 +95,11 @@ def test_wavelengths_and_ticked_boxes_are_names(text):
 def test_a_second_header_in_another_order_is_refused():
     with pytest.raises(UserError, match="line 3: a second header, in another order"):
         read("a,b\n1,2\nb,a\n3,4\n")
+
+
+def test_numbers_that_are_also_the_names_are_data_unless_they_are_many_and_in_order():
+    assert read("0,1\n1,0\n0,1\n").to_numpy().tolist() == [[1, 0], [0, 1]]
+    assert read("0,1,2,3,4\n4,3,2,1,0\n0,1,2,3,4\n1,1,1,1,1\n")["0"].tolist() == [4, 1]
 
 
 def test_thousands_or_decimals_are_announced_unless_the_file_or_a_flag_decides(caplog):
@@ -143,6 +154,8 @@ def test_long_years_and_plain_numbers_get_no_message(caplog):
     [
         (["007", "07", "7"], ["007", "07", "7"], ""),
         (["1.1", "1.10"], ["1.1", "1.10"], ""),
+        (["-1", "1", "+1"], ["-1", "1", "+1"], "line 4, column 'a': '+1' is another class than '1'"),
+        (["1", '"1,0"', "2"], [1, 1, 2], ""),
         (["aB3x", "Ab3X", "z"], ["aB3x", "Ab3X", "z"], ""),
         (["1", "1.0", "2"], [1, 1, 2], ""),
         (["none", "1", "2"], ["none", "1", "2"], ""),
@@ -192,6 +205,14 @@ def test_arff_keeps_its_declared_types(name):
         "class": pd.Categorical(["007", "b, c"], ["NA", "b, c", "007"]),
     }
     assert_frame_equal(read(ARFF, name), pd.DataFrame(expected))
+
+
+@pytest.mark.parametrize(
+    ("declared", "value"),
+    [("'a date of' numeric", 1), ('"an integer count" {0,1}', "1"), ("x real [0,1]", 1), ("x NUMERIC % in cm", 1)],
+)
+def test_words_around_an_arff_type_do_not_change_it(declared, value):
+    assert read(f"@relation r\n@attribute {declared}\n@data\n1\n", "t.arff").iloc[0, 0] == value
 
 
 def test_sparse_arff_is_filled_with_zeros_and_first_levels():
