@@ -4,7 +4,10 @@ import ast
 import hashlib
 import importlib
 import sys
+import sysconfig
+import traceback
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -16,6 +19,7 @@ from typing import Any, NamedTuple, Self
 from gistbench._errors import UserError
 
 _OUR_PACKAGES = ("gistbench", "prior", "training", "analysis")
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 class OwnModule(NamedTuple):
@@ -37,14 +41,19 @@ class UserCode:
     imported: tuple[OwnModule, ...] = field(repr=False)
 
     @classmethod
-    def read(cls, target: str) -> Self:
-        """From `file.py:name`. Nothing is run yet."""
+    def read(cls, target: str, has_run: bool = False) -> Self:
+        """From `file.py:name`. Only code that changes `sys.path` is run already, to learn where its modules are."""
         location, _, name = target.rpartition(":")
         if not location or not name.isidentifier():
             raise UserError(f"{target!r} names nothing in a file. Write it as file.py:name.")
         if not (path := Path(location).expanduser().resolve()).is_file():
             raise UserError(f"There is no Python file {location}, for {target}.")
         source = path.read_bytes()
+        code = cls(path, name, source, _own_imports(source, path.parent))
+        if has_run or b"sys.path" not in code.content:
+            return code
+        with redirect_stdout(sys.stderr):
+            code.load()
         return cls(path, name, source, _own_imports(source, path.parent))
 
     @classmethod
@@ -67,11 +76,22 @@ class UserCode:
         try:
             module = _run(self.path, self.source, self.imported)
         except (Exception, SystemExit) as error:
-            raise UserError(f"{self.path} could not be loaded: {type(error).__name__}: {error}") from error
+            raise UserError(f"{self.path} could not be loaded: {described(error)}") from error
         sys.modules[module.__name__] = module
         if not callable(found := getattr(module, self.name, None)):
             raise UserError(f"{self.path} has no function or class {self.name!r}.")
         return found
+
+
+def described(error: BaseException) -> str:
+    """Its type and message, and the last line of the user's own code that led to it."""
+    others = [sysconfig.get_path("stdlib"), *(Path(__file__).parents[1] / package for package in _OUR_PACKAGES)]
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file = Path(frame.f_code.co_filename)
+        if file.suffix == ".py" and _INSTALLED.isdisjoint(file.parts) and not any(map(file.is_relative_to, others)):
+            place = f" ({file.name}, line {line})"
+    return f"{type(error).__name__}: {error}{place}"
 
 
 class _Importer:
@@ -130,12 +150,12 @@ def _own_imports(source: bytes, folder: Path) -> tuple[OwnModule, ...]:
     """Found by reading, not by running, so that an import inside a function counts too."""
     importlib.invalidate_caches()
     # The folder of a file that was loaded earlier may have modules of the same names.
-    places = [*(place for place in sys.path if place not in _IMPORTER.added_folders), str(folder)]
+    places = [place for place in sys.path if sys.path.count(place) > (place in _IMPORTER.added_folders)]
     found: dict[str, OwnModule] = {}
     pending = list(_imported_names(source, package=""))
     while pending:
         name = pending.pop()
-        if name not in found and (file := _own_file(name, places)) is not None:
+        if name not in found and (file := _own_file(name, [*places, str(folder)])) is not None:
             found[name] = OwnModule(name, file, file.read_bytes())
             pending += _imported_names(found[name].source, name if file.stem == "__init__" else name.rpartition(".")[0])
     return tuple(sorted(found.values()))
@@ -164,9 +184,14 @@ def _own_file(name: str, places: list[str]) -> Path | None:
     parts = name.split(".")
     if parts[0] in sys.stdlib_module_names or parts[0] in (*_OUR_PACKAGES, "__main__"):
         return None
-    for part in parts:
-        if (spec := PathFinder.find_spec(part, places)) is None:
-            return None
-        places = list(spec.submodule_search_locations or [])
+    spec = PathFinder.find_spec(parts[0], places) or _editable(parts[0])
+    for part in parts[1:]:
+        spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
     file = Path(spec.origin or "") if spec else Path()
-    return file.absolute() if file.suffix == ".py" and not {"site-packages", "dist-packages"} & {*file.parts} else None
+    return file.absolute() if file.suffix == ".py" and _INSTALLED.isdisjoint(file.parts) else None
+
+
+def _editable(name: str) -> ModuleSpec | None:
+    """After `pip install -e`, setuptools serves a project that has no `src` folder from a finder, not `sys.path`."""
+    finders = [finder for finder in sys.meta_path if finder.__module__.startswith("__editable__")]
+    return next(filter(None, (finder.find_spec(name, None) for finder in finders)), None)

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from gistbench._errors import UserError
-from gistbench._user_code import UserCode
+from gistbench._user_code import UserCode, described
 from gistbench.models.card import ModelCard
 from gistbench.models.network import Network
 from gistbench.models.own_network import OwnNetwork, check_network
@@ -70,7 +70,7 @@ ArchitectureLike = str | type | Architecture
 
 
 def find_architecture(arch: ArchitectureLike) -> Architecture:
-    """From a name in the table, `file.py:Class`, or the class. None of the user's code is run yet."""
+    """From a name in the table, `file.py:Class`, or the class."""
     if isinstance(arch, Architecture):
         return arch
     if isinstance(arch, type):
@@ -92,7 +92,7 @@ def _own_name(class_name: str) -> str:
 
 def _code_of(network_type: type) -> UserCode | None:
     file = getattr(inspect.getmodule(network_type), "__file__", None)
-    return UserCode.read(f"{file}:{network_type.__name__}") if file and Path(file).is_file() else None
+    return UserCode.read(f"{file}:{network_type.__name__}", has_run=True) if file and Path(file).is_file() else None
 
 
 def build_network(arch: ArchitectureLike, sizes: Mapping[str, Any], seed: int = 0) -> Network:
@@ -116,7 +116,8 @@ def _construct(architecture: Architecture, sizes: Mapping[str, Any]) -> Network:
             module = network_type(**sizes)
         except Exception as error:
             raise UserError(
-                f"{name} could not be built with the sizes {dict(sizes)}: {type(error).__name__}: {error}"
+                f"{name} could not be built with the sizes {dict(sizes)}: {described(error)}\n"
+                "Training gives it keyword arguments with --set sizes.NAME=VALUE."
             ) from error
         return OwnNetwork(module, dict(sizes))
     known = [field.name for field in fields(network_type.config_type)]

@@ -4,6 +4,7 @@ import hashlib
 import pickle
 import shutil
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,30 @@ def test_a_file_that_imports_nothing_of_the_users_is_known_by_its_bytes(name):
     settings = resolve_method(name, Options()).settings
     assert settings["source"] == hashlib.sha256(Path("mine.py").read_bytes()).hexdigest()
     assert "weights" not in settings
+
+
+class EditableFinder:
+    """As setuptools installs one."""
+
+    __module__ = "__editable___parts_1_0_finder"
+
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        return PathFinder.find_spec(name, [str(Path("project").absolute())]) if name == "parts" else None
+
+
+@pytest.mark.parametrize("way", ["sys.path", "editable"])
+def test_modules_in_another_folder_count_from_the_first_reading(way, monkeypatch):
+    first_line = f"import sys; sys.path.insert(0, {str(Path('project').absolute())!r})" if way == "sys.path" else ""
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path, *[EditableFinder] * (way == "editable")])
+    write({"code/mine.py": MAKE.format(first_line, "from parts.far import C"), "project/parts/__init__.py": ""})
+    digests = []
+    for value in (1, 2, 1):
+        write({"project/parts/far.py": f"C = {value}"})
+        code = UserCode.read("code/mine.py:make")
+        assert code.load()().constant == value
+        digests.append(code.digest)
+    assert digests[0] == digests[2] != digests[1]
 
 
 def test_two_folders_keep_their_own_modules_of_one_name():
