@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -10,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from gistbench._errors import UserError
-from gistbench._user_code import UserCode
+from gistbench._user_code import UserCode, described
 from prior.columns import prepared
 from prior.config import PriorConfig
 from prior.sampling import HANDED_OUT, generator_and_shape, sample_matched
 from prior.supervision import RULES
 from prior.task import Task, checked_task, task_of_pair
+
+logger = logging.getLogger(__name__)
 
 _OWN_ARM = re.compile(r"(?P<label>\w[\w.+-]*)=(?P<target>.+:\w+)")
 _SIZES = ("n_rows", "n_context", "n_features", "n_classes")
@@ -79,7 +82,8 @@ def parse_arm(text: str, config: PriorConfig, arguments: Mapping[str, Any] | Non
         inspect.signature(code.load()).bind(*leading, **keywords)
     except TypeError as error:
         raise UserError(
-            f"{own['target']} must take (config, seed, n_rows, n_context, n_features, n_classes): {error}.\n"
+            f"{own['target']} must take (config, seed, n_rows, n_context, n_features, n_classes), but as it is called "
+            f"Python finds: {error}.\n"
             "It may leave out config and any size. Give other arguments with --set arm.NAME=VALUE."
         ) from error
     return arm
@@ -96,7 +100,7 @@ def _own_task(arm: Arm, code: UserCode, seed: int, asked: dict[str, Any]) -> tup
     try:
         made = function(*leading, **keywords)
     except Exception as error:
-        raise UserError(f"Arm {arm.name!r} raised {type(error).__name__} for seed {seed}: {error}") from error
+        raise UserError(f"Arm {arm.name!r} failed for seed {seed}: {described(error)}") from error
     finally:
         HANDED_OUT.reset(noting)
     if asked["n_classes"] is not None and not _takes(code, "n_classes"):
@@ -118,8 +122,27 @@ def is_reusable(arm: Arm, n_rows: int, n_features: int) -> bool:
     """
     if arm.code is None:
         return True
-    _, is_plain = _own_task(arm, arm.code, 0, dict(zip(_SIZES, (n_rows, n_rows // 2, n_features, 2), strict=True)))
-    return bool(getattr(arm.code.load(), "reusable", is_plain))
+    sizes = dict(zip(_SIZES, (n_rows, n_rows // 2, n_features, 2), strict=True))
+    (task, is_plain), (again, _) = (_own_task(arm, arm.code, 0, sizes) for _ in range(2))
+    if not (np.array_equal(task.X, again.X, equal_nan=True) and np.array_equal(task.y, again.y)):
+        logger.warning(
+            "Arm %r gave two tables for one seed, so its runs cannot be repeated. "
+            "Draw from np.random.default_rng(seed) alone.",
+            arm.name,
+        )
+    reusable = bool(getattr(arm.code.load(), "reusable", is_plain))
+    if is_plain and reusable and _is_grouped(task.y):
+        raise UserError(
+            f"Arm {arm.name!r} returns its rows grouped by class, and the first rows are the context. Shuffle them, "
+            "or set `function.reusable = False` if their order is meant."
+        )
+    return reusable
+
+
+def _is_grouped(y: np.ndarray) -> bool:
+    """Whether the label changes from one row to the next far less often than it would in a shuffled table."""
+    expected = len(y) - np.square(np.bincount(y)).sum() / len(y)
+    return bool(np.count_nonzero(np.diff(y)) < expected / 3 - 1)
 
 
 def sample_arms(

@@ -8,6 +8,7 @@ from pathlib import Path
 # today's source is listed, and that its tasks are still those. A change to the tasks belongs behind an option.
 RELEASED_DRAWS = {
     "b74d7da7fd0d",
+    "13d18cc791ea",
 }
 
 

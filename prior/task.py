@@ -40,6 +40,8 @@ def task_of_pair(X: ArrayLike, labels: ArrayLike, n_context: int) -> Task:
     labels = np.asarray(labels)
     _require(labels.ndim == 1, f"y must hold one label for each row; its shape is {labels.shape}.")
     _require((labels == labels).all(), "y must have no gaps.")
+    is_quantity = labels.dtype.kind == "f" and (labels % 1).any() and len(np.unique(labels)) > len(labels) / 2
+    _require(not is_quantity, "y looks like a quantity. Cut it into at most n_classes classes.")
     classes, y = np.unique(labels, return_inverse=True)
     return Task(np.asarray(X), y, n_context, y[:, None] == np.arange(max(len(classes), 2)))
 
@@ -48,7 +50,11 @@ def checked_task(
     task: Task, n_rows: int | None, n_context: int | None, n_features: int | None, n_classes: int | None
 ) -> Task:
     """A task from outside the prior, with its X still to be scaled. It must be whole, and of the sizes asked for."""
-    X, y, targets = np.asarray(task.X, np.float64), np.asarray(task.y), np.asarray(task.targets, np.float32)
+    try:
+        X = np.asarray(task.X, np.float64)
+    except ValueError as error:
+        raise UserError(f"X must be a matrix of numbers, with a number for each category ({error}).") from error
+    y, targets = np.asarray(task.y), np.asarray(task.targets, np.float32)
     _require(X.ndim == 2 and len(X) == n_rows, f"X must be ({n_rows} rows, features), not {X.shape}.")
     _require(1 <= X.shape[1] <= (n_features or np.inf), f"X has {X.shape[1]} features; n_features is {n_features}.")
     _require(np.isfinite(X).any() and not np.isinf(X).any(), "X must hold finite numbers, with NaN for gaps.")

@@ -18,6 +18,8 @@ from gistbench.models.architectures import Architecture, build_network, find_arc
 from gistbench.models.card import ModelCard, read_card
 from gistbench.models.catalogue import locate_checkpoint
 from gistbench.models.checkpoint import architecture_of, load_checkpoint
+from gistbench.models.device import has_fast_bfloat16
+from gistbench.models.own_network import check_training
 from prior.arms import Arm, is_reusable, parse_arm
 from prior.config import PriorConfig
 from prior.identity import prior_code, source_digest
@@ -132,7 +134,7 @@ def _check_code_is_unchanged(folder: RunFolder, frozen: Recipe, recipe: Recipe) 
         raise UserError(f"{folder.path} trains with a loss of your own. Name it again: --loss FILE.py:FUNCTION.")
     for what, differs in (
         ("network", frozen.arch == recipe.arch and frozen.arch_code != recipe.arch_code),
-        ("loss", frozen.loss_code != recipe.loss_code),
+        ("loss", frozen.loss_code not in (None, recipe.loss_code)),
         ("prior", prior_code(frozen.prior_code) != prior_code(source_digest())),
     ):
         if differs:
@@ -161,9 +163,13 @@ def plan_arms(recipe: Recipe, names: Sequence[str], betas: Sequence[float]) -> l
 
 def _check(run: Run, hardware: Hardware) -> None:
     recipe = run.recipe
-    limit = build_network(run.architecture, recipe.sizes).max_features
-    if limit is not None and recipe.max_features > limit:
-        raise UserError(f"max_features is {recipe.max_features}, but {recipe.arch} takes {limit}.")
+    network = build_network(run.architecture, recipe.sizes)
+    if (limit := network.max_features) is not None and recipe.max_features > limit:
+        raise UserError(
+            f"max_features is {recipe.max_features}, but {recipe.arch} takes {limit}. Add --set max_features={limit}."
+        )
+    if origin := run.architecture.origin:
+        check_training(network, origin, hardware.device, recipe.mixed_precision and has_fast_bfloat16(hardware.device))
     if run.loss is not None:
         own_losses(run.loss, torch.eye(3)[None].requires_grad_(), torch.eye(3)[None], torch.tensor([3]))
     if (fewest := min(stage.groups_per_step for stage in recipe.stages)) < hardware.n_ranks:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # Generator processes load this module, and do without torch.
 
 MIN_ROWS = 32
 DEFAULT_PRESET = "cpu"
+_TABLES = ("sizes", "prior", "arm")
 _SET_ELSEWHERE = {
     "arch": "--arch",
     "arch_code": "--arch",
@@ -218,7 +219,8 @@ def _check_names(settings: object, known: list[str], owner: str) -> None:
     if not isinstance(settings, Mapping):
         raise UserError(f"The settings of {owner} must be a table; got {settings!r}.")
     if unknown := sorted(set(settings) - set(known)):
-        raise UserError(f"{unknown[0]!r} is not a setting of {owner}. Its settings are: {', '.join(known)}.")
+        listed = ", ".join(f"{name}.NAME" if name in _TABLES else name for name in known if name not in _SET_ELSEWHERE)
+        raise UserError(f"{unknown[0]!r} is not a setting of {owner}. Its settings are: {listed}.")
 
 
 def recipe_from_settings(settings: Mapping[str, Any]) -> Recipe:
@@ -239,7 +241,7 @@ def _merged_stages(stages: list[dict[str, Any]], changes: Any) -> list[dict[str,
 
 
 def _merged(settings: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    tables = {name: settings[name] | changes.get(name, {}) for name in ("sizes", "prior", "arm")}
+    tables = {name: settings[name] | changes.get(name, {}) for name in _TABLES}
     return {**settings, **changes, **tables, "stages": _merged_stages(settings["stages"], changes.get("stages", {}))}
 
 
@@ -254,7 +256,9 @@ def overridden(recipe: Recipe, texts: Iterable[tuple[str, str]]) -> Recipe:
                     raise UserError(f"{name} is set by {setter}.")
             settings = _merged(settings, changes)
         except tomllib.TOMLDecodeError as error:
-            raise UserError(f"{origin} is not TOML ({error}). Write name = value, with text in quotes.") from error
+            raise UserError(
+                f"{origin} is not TOML ({error}). Write name = value, with text in quotes: in a shell, 'name=\"text\"'."
+            ) from error
         except TypeError as error:
             raise UserError(f"{origin}: sizes, prior, arm and each stage must be tables of settings.") from error
         except UserError as error:

@@ -3,7 +3,7 @@
 run.json                            format version and recipe
 roster.json                         what the last command named: arms, betas, seeds and the user's files
 checkpoints/STEP/LABEL.safetensors  float32, at the milestones
-final/LABEL.safetensors             float16, at the end of the schedule
+final/LABEL.safetensors             float16 (float32 for a user's network), at the end of the schedule
 saves/STEP/LABEL.safetensors        float32, with LABEL.optimiser beside it: the point to resume from
 losses/LABEL.csv                    the training loss at each step
 scores/LABEL.csv                    what the probes returned

@@ -20,7 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gistbench._errors import UserError
 from gistbench._progress import show_progress
-from gistbench._user_code import UserCode
+from gistbench._user_code import UserCode, described
 from gistbench.models.architectures import build_network
 from gistbench.models.card import ModelCard
 from gistbench.models.checkpoint import load_checkpoint, save_checkpoint
@@ -65,7 +65,7 @@ def own_losses(code: UserCode, logits: Tensor, targets: Tensor, n_classes: Tenso
         try:
             loss = function(logits[table, :, :width], targets[table, :, :width])
         except Exception as error:
-            raise UserError(f"{name} failed on (logits, targets): {type(error).__name__}: {error}") from error
+            raise UserError(f"{name} failed on (logits, targets): {described(error)}") from error
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
             raise UserError(f"{name} must return a scalar tensor, such as the mean over the queries; it gave {found}.")
@@ -195,12 +195,13 @@ def _save(learners: Sequence[Learner]) -> None:
         each.run.folder.drop_saves(each.label, before=each.step)
 
 
-def _check_finite(losses: Mapping[str, float], step: int) -> None:
+def _check_finite(run: Run, losses: Mapping[str, float], step: int) -> None:
     if labels := [label for label, loss in losses.items() if not math.isfinite(loss)]:
-        error = Diverged(
-            f"The loss or gradient of {labels[0]} is not finite at step {step}; the last save is intact.\n"
-            "Start a new run with a lower learning_rate."
-        )
+        remedy = "the last save is intact.\nStart a new run with a lower learning_rate."
+        if step == 1:
+            loss = f"{run.loss.path.name}:{run.loss.name}, for targets of 0 and 1 too, and " if run.loss else ""
+            remedy = f"no update has been made.\nCheck {loss}the network."
+        error = Diverged(f"The loss or gradient of {labels[0]} is not finite at step {step}; {remedy}")
         error.labels = labels
         raise error
 
@@ -257,7 +258,7 @@ def _advance(run: Run, learners: Sequence[Learner], hardware: Hardware, probes: 
             due = [learner for learner in learners if learner.step < step]
             updates = {learner.label: threads.submit(learner.update, batches[learner]) for learner in due}
             losses = {label: update.result() for label, update in updates.items()}
-            _check_finite(losses, step)
+            _check_finite(run, losses, step)
 
             for learner in due:
                 learner.account["seconds"] += time.monotonic() - began
@@ -303,6 +304,8 @@ def train(run: Run, hardware: Hardware, probes: Sequence[Probe] = ()) -> int | N
                     learner.keep_milestone()
             if (stop := _advance(run, learners, hardware, probes)) is not None:
                 return stop
+            # A user's network may hold constants, such as 1e9 or 1e-8, that float16 cannot.
+            dtype = torch.float32 if run.architecture.origin else torch.float16
             for learner in learners if hardware.is_leader else []:
-                save_checkpoint(folder.final(learner.label), learner.optimisers.averaged, learner.card(), torch.float16)
+                save_checkpoint(folder.final(learner.label), learner.optimisers.averaged, learner.card(), dtype)
     return None

@@ -71,7 +71,8 @@ def architecture_of(path: Path, card: ModelCard, named: Sequence[ArchitectureLik
     if not candidates or (len(candidates) > 1 and candidates[0].digest != card.code_digest):
         raise UserError(
             f"{path} holds the weights of a network of your own, and a checkpoint never imports code by itself.\n"
-            f'Name the class: --arch {card.code} on the command line, or arch="{card.code}" in Python.'
+            f'Name the class: --arch {card.code} on the command line, or arch="{card.code}" in Python, '
+            "with the file's folder in front."
         )
     return candidates[0]
 

@@ -2,12 +2,15 @@
 
 import inspect
 import re
+from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
+from gistbench._user_code import described
 from gistbench.models.network import MAX_CLASSES, ContextCache, Network
 
 OTHER = "Other"
@@ -27,13 +30,16 @@ class OwnNetwork(Network):
         self.takes_cache = "cache" in inspect.signature(module.forward).parameters
         paths = [path for path, parameter in self.named_parameters() if parameter.requires_grad]
         children = {name: rf"{re.escape(name)}\." for name, _ in module.named_children()}
-        self._patterns = getattr(module, "components", children) | {OTHER: ""}
+        # A layer or a size may have this name too.
+        named = getattr(module, "components", None)
+        self._patterns = {**(named if isinstance(named, Mapping) else children), OTHER: ""}
         used = {self.component_of(path) for path in paths}
         # What our own networks state for their class, this one knows of its module alone.
         vars(self).update(
             components={name: rf"module\.(?:{pattern})" for name, pattern in self._patterns.items() if name in used},
             max_features=getattr(module, "max_features", None),
             reads_gaps=getattr(module, "reads_gaps", False),
+            head_path=(head := getattr(module, "head_path", None)) and f"module.{head}",
         )
 
     def forward(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
@@ -67,12 +73,37 @@ def check_network(network: Network, name: str) -> None:
         if parameter.is_floating_point() and not parameter.any():  # A layer that starts at zero would hide a leak.
             parameter.normal_(std=0.1)
     for n_tables, n_context, n_queries, n_features in TRIAL_SHAPES:
-        X = torch.randn(n_tables, n_context + n_queries, min(n_features, network.max_features or n_features))
-        y_context = torch.stack([torch.randperm(n_context) % 3 for _ in range(n_tables)])
+        X, y_context = _trial_tables(network, n_tables, n_context, n_queries, n_features)
         for training in (True, False):
             _check_queries_are_apart(network.train(training), name, X, y_context)
         if network.takes_cache:
             _check_cache(network, name, X, y_context)
+
+
+def check_training(network: Network, name: str, device: torch.device, in_bfloat16: bool) -> None:
+    """One backward pass as the trainer makes it, with a network that has passed `check_network` and is thrown away."""
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            tables = [each.to(device) for each in _trial_tables(network, *TRIAL_SHAPES[0])]
+            with torch.autocast(device.type, torch.bfloat16) if in_bfloat16 else nullcontext():
+                logits = network.to(device).train()(*tables)
+            logits.float().sum().backward()
+    except Exception as error:
+        if in_bfloat16:
+            check_training(network, name, device, in_bfloat16=False)
+            raise UserError(
+                f"{name} fails in bfloat16: {described(error)}\nMend that, or add --set mixed_precision=false."
+            ) from error
+        raise UserError(f"{name} cannot be trained on {device}: {described(error)}") from error
+    if shapes := [tuple(matrix.shape) for matrix in network.hidden_matrices() if matrix.ndim != 2]:
+        raise UserError(f"{name}.hidden_matrices() must return matrices alone; one has the shape {shapes[0]}.")
+
+
+def _trial_tables(
+    network: Network, n_tables: int, n_context: int, n_queries: int, n_features: int
+) -> tuple[Tensor, Tensor]:
+    X = torch.randn(n_tables, n_context + n_queries, min(n_features, network.max_features or n_features))
+    return X, torch.stack([torch.randperm(n_context) % 3 for _ in range(n_tables)])
 
 
 def _check_queries_are_apart(network: Network, name: str, X: Tensor, y_context: Tensor) -> None:
@@ -83,11 +114,13 @@ def _check_queries_are_apart(network: Network, name: str, X: Tensor, y_context: 
         changed[0, n_context + query] += 10 * torch.randn(X.shape[2])
         after = _logits(network, name, changed, y_context)
         after[0, query] = logits[0, query]
-        if _differ(after, logits):
+        if _differ(after[:1], logits[:1]):
             raise UserError(
                 f"In {name}, one query affects another's logits. Let each row attend to the context rows alone, "
                 "and take means, norms and other statistics from X[:, :y_context.shape[1]]."
             )
+        if _differ(after, logits):
+            raise UserError(f"In {name}, one table affects another's logits. Mix nothing along X's first dimension.")
 
 
 def _check_cache(network: Network, name: str, X: Tensor, y_context: Tensor) -> None:
@@ -111,7 +144,7 @@ def _logits(network: Network, name: str, X: Tensor, y_context: Tensor, cache: Co
             torch.default_generator.manual_seed(0)  # Dropout then drops the same units in each call.
             logits = network(X.clone(), y_context.clone(), cache)
     except Exception as error:
-        raise UserError(f"{name} failed on {given}: {type(error).__name__}: {error}") from error
+        raise UserError(f"{name} failed on {given}: {described(error)}") from error
     expected = (len(X), X.shape[1] - y_context.shape[1], MAX_CLASSES)
     found = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
     if found != expected:

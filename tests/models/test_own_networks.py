@@ -49,6 +49,8 @@ class Plain(nn.Module):
             rows = rows + self.gate * rows.mean(1, keepdim=True)
         elif self.mistake == "causal":
             rows = rows.cumsum(1)
+        elif self.mistake == "tables":
+            rows = rows.cumsum(0)
         logits = self.answer(rows if self.mistake == "all rows" else rows[:, n:], rows[:, :n], y_context)
         return {"3 classes": logits[..., :3], "tuple": (logits,), "nan": logits / 0 * 0}.get(self.mistake, logits)
 
@@ -94,6 +96,7 @@ def mine(tmp_path, monkeypatch):
         (Plain, {"mistake": "batch norm"}, "one query affects another"),
         (Plain, {"mistake": "behind a zero"}, "one query affects another"),
         (Plain, {"mistake": "causal"}, "one query affects another"),
+        (Plain, {"mistake": "tables"}, "one table affects another"),
         (Caches, {"mistake": "stale"}, "other logits from its cache"),
         (Plain, {"depth": 2}, "could not be built.*depth"),
         (nn.Linear, {"in_features": 2, "out_features": 2}, "failed on X .*TypeError"),
@@ -130,6 +133,19 @@ def test_a_class_may_name_its_own_matrices_and_components():
     network = build_network(Particular, {})
     assert list(network.components) == ["Encoders", "Other"] and network.reads_gaps
     assert [matrix.shape for matrix in network.hidden_matrices()] == [(16, 1)]
+
+
+def test_a_class_may_name_its_head_and_have_a_layer_called_components():
+    class Mixture(Plain):
+        head_path = "head"
+
+        def __init__(self):
+            super().__init__()
+            self.components = nn.ModuleList([nn.Linear(3, 10)])
+
+    network = build_network(Mixture, {})
+    assert network.component_of("module.components.0.weight") == "components"
+    assert network.embed(torch.zeros(1, 5, 2), torch.zeros(1, 3, dtype=torch.int64)).shape == (1, 2, 16)
 
 
 def test_tied_weights_and_whole_numbers_survive_float16(tmp_path):

@@ -51,7 +51,7 @@ def test_audit_fails_label_smoothing(audit_own):
         ("replace(task, X=task.X[:5])", "200 rows"),
         ("replace(task, sigma='small')", "sigma must"),
         ("replace(task, attempts=0)", "attempts must"),
-        ("1 / 0", "raised ZeroDivisionError for seed 0"),
+        ("1 / 0", "for seed 0: ZeroDivisionError: division by zero ("),
     ],
 )
 def test_a_users_task_is_checked_on_arrival(audit_own, returned, message):

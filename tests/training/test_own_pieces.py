@@ -33,10 +33,37 @@ class Leaky(Net):
     def forward(self, X, y_context):
         return super().forward(X - X.mean(1, keepdim=True), y_context)
 
+class Sums(Net):
+    def forward(self, X, y_context):
+        logits = super().forward(X, y_context)
+        return torch.zeros(logits.shape).index_add(2, torch.arange(10), logits)
+
+class Overwrites(Net):
+    def forward(self, X, y_context):
+        return super().forward(X, y_context).exp().add_(1)
+
+class Large(Net):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("limits", torch.tensor([1e9, 1e-9]))
+
 def tables(seed, n_rows, n_features, gaps=0.0):
     rng = np.random.default_rng(seed)
     X = 1e6 * rng.normal(size=(n_rows, n_features))
     return np.where(rng.random(X.shape) < gaps, np.nan, X), np.where(X[:, 0] > 0, "yes", "no")
+
+def grouped(seed, n_rows, n_features):
+    X, y = tables(seed, n_rows, n_features)
+    return X[y.argsort()], np.sort(y)
+
+def unseeded(seed, n_rows, n_features):
+    return tables(None, n_rows, n_features)
+
+def quantity(seed, n_rows, n_features):
+    return np.eye(n_rows, n_features), np.linspace(0, 1, n_rows)
+
+def words(seed, n_rows, n_features):
+    return np.full((n_rows, n_features), "red"), np.arange(n_rows) % 2
 
 def entropy(logits, targets):
     return nn.functional.cross_entropy(logits, targets)
@@ -46,6 +73,9 @@ def doubled(logits, targets):
 
 def unreduced(logits, targets):
     return -targets * logits
+
+def unbounded(logits, targets):
+    return (logits * targets.log()).mean()
 
 def detached(logits, targets):
     return entropy(logits.detach(), targets)
@@ -103,8 +133,27 @@ def test_checkpoints_hold_the_mean_of_the_weights(own, tmp_path):
     steps = [stored("plain", step) for step in (1, 2, 3, 4)]
     expected = {name: sum(weights[name] for weights in steps) / 4 for name in steps[0]}
     torch.testing.assert_close(stored("mean"), expected, rtol=0, atol=1e-6)
-    halved = {name: value.half() for name, value in stored("mean").items()}
-    torch.testing.assert_close(load_file("mean/final/mine-net.safetensors"), halved, rtol=0, atol=0)
+    torch.testing.assert_close(load_file("mean/final/mine-net.safetensors"), stored("mean"), rtol=0, atol=0)
+
+
+def test_a_final_checkpoint_keeps_constants_that_float16_cannot_hold(own):
+    assert own("run", arch="mine.py:Large")[0] == 0
+    assert torch.equal(load_file("run/final/mine-large.safetensors")["module.limits"], torch.tensor([1e9, 1e-9]))
+
+
+def test_a_network_that_fails_in_bfloat16_is_told_the_setting(own, tmp_path, monkeypatch):
+    monkeypatch.setattr("training.plan.has_fast_bfloat16", lambda device: True)
+    assert "add --set mixed_precision=false" in own("run", arch="mine.py:Sums")[1]
+    assert own("run", "--set", "mixed_precision=false", arch="mine.py:Sums")[0] == 0
+
+
+def test_an_arm_that_ignores_its_seed_is_named(own):
+    status, error = own("run", "--arm", "loose=mine.py:unseeded")
+    assert (status, error.count("gave two tables for one seed"), "Arm 'loose' gave" in error) == (0, 1, True)
+
+
+def test_a_loss_that_is_not_finite_from_the_start_is_named(own):
+    assert "no update has been made.\nCheck mine.py:unbounded" in own("run", "--loss", "mine.py:unbounded")[1]
 
 
 def test_a_loss_gets_each_tables_own_classes_and_is_what_is_minimised(own, tmp_path):
@@ -159,8 +208,7 @@ def test_init_needs_the_class_again(own, cli):
     assert own("first", "--set", "sizes.width=6")[0] == 0
     assert "--arch mine.py:Net" in cli("train", "--init", "first", "--out", "second")[2]
     assert own("second", "--init", "first")[0] == 0
-    started = {name: value.half() for name, value in stored("second", 0).items()}
-    torch.testing.assert_close(started, load_file("first/final/mine-net.safetensors"), rtol=0, atol=0)
+    torch.testing.assert_close(stored("second", 0), load_file("first/final/mine-net.safetensors"), rtol=0, atol=0)
     assert card("second").sizes == {"width": 6}
 
 
@@ -168,7 +216,13 @@ def test_init_needs_the_class_again(own, cli):
     ("flags", "message"),
     [
         (["--arch", "mine.py:Leaky"], "one query affects another"),
+        (["--arch", "mine.py:Overwrites"], "cannot be trained on"),
         (["--set", "sizes.depth=2"], "depth"),
+        (["--set", "depth=2"], "settings are: sizes.NAME"),
+        (["--set", "sizes.width=-1"], "(mine.py, line 9)"),
+        (["--arm", "other=mine.py:grouped"], "grouped by class"),
+        (["--arm", "other=mine.py:quantity"], "y looks like a quantity"),
+        (["--arm", "other=mine.py:words"], "a number for each category"),
         (["--loss", "mine.py:unreduced"], "must return a scalar"),
         (["--loss", "mine.py:detached"], "no gradient"),
         (["--loss", "mine.py:absent"], "no function"),
