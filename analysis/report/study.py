@@ -9,7 +9,7 @@ import pandas as pd
 from analysis.stats.curves import Curve, side_curves
 from analysis.stats.leaderboard import standings
 from analysis.stats.paired import compare, require_comparable
-from analysis.stats.pairing import Pair, find_pairs
+from analysis.stats.pairing import Pair, find_pairs, unpooled
 from analysis.stats.scores import Scores, Shared, checked, in_log_loss, require_known, unnested_tuning
 from analysis.stats.variants import find_variant
 from analysis.stats.verdict import PairedComparison
@@ -147,6 +147,7 @@ class Study:
             if alone and (family or not is_required):
                 self.notes.append(f"No partner to compare with for {listed(sorted(alone))} on {suite}.")
             if family:
+                self.notes += [note for variant in variants for note in unpooled(variant)]
                 contests += self._judged(suite, family, sorted({each for _, pair in family for each in pair.methods}))
         first, *rest = names
         if is_required and (unmet := [name for name in rest if name not in met]):

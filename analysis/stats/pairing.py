@@ -153,6 +153,21 @@ def _title(variant: Variant, model: Identity, is_labelled: bool) -> str:
     return variant.name + (f" {model['arch']}" if is_arm else "") + (f" ({', '.join(details)})" if details else "")
 
 
+def unpooled(variant: Variant) -> list[str]:
+    """Say why runs that look like more seeds of one arm are not."""
+    groups = defaultdict(list)
+    for side in sides_of(variant):
+        groups[side["arm"], side["arch"], side["beta"], side["stage"]].append(side)
+    notes = []
+    for sides in groups.values():
+        if len({tuple(side.runs) for side in sides}) > 1:
+            found = dict.fromkeys(what for side in sides[1:] for what in Pair(sides[0], side).mismatches())
+            causes = [what for what in found if what != "training seeds"]
+            names = listed(side.name for side in sides)
+            notes.append(f"{names} are not pooled as seeds: their {' and '.join(causes)} differ.")
+    return notes
+
+
 def find_pairs(a: Variant, b: Variant, is_labelled: bool = False) -> list[Pair]:
     """Each side of `b` meets the closest sides of `a`. A method meets every side of the other."""
     controls, treated = sides_of(a, is_labelled), sides_of(b, is_labelled)
@@ -168,7 +183,8 @@ def find_pairs(a: Variant, b: Variant, is_labelled: bool = False) -> list[Pair]:
         # `Pair.mismatches` speaks up where the closest are not a true match.
         nearest = min(map(_distance, candidates), default=None)
         pairs += [pair for pair in candidates if _distance(pair) == nearest]
-    return pairs
+    compared = {method for pair in pairs for method in pair.methods}
+    return [replace(pair, unused=tuple(each for each in pair.unused if each not in compared)) for pair in pairs]
 
 
 def _distance(pair: Pair) -> tuple[int, ...]:

@@ -325,3 +325,10 @@ def test_another_program_s_task_column_is_not_taken_for_a_digest(simulate, task)
     result = paired_comparison(results, "a", "b")
     assert (result.outcome, result.n_datasets, result.unverified) == ("better", 12, ("b",))
     assert paired_comparison(results.assign(task=task), "a", "b").unverified == ("a", "b")
+
+
+def test_a_report_says_why_runs_are_not_pooled_and_not_that_they_were_left_out(simulate):
+    edited = {f"m{seed}": model("mine", train_seed=seed, training={"arm_code": str(seed)}) for seed in range(2)}
+    notes = build_report(Study(simulate(seeds("h", 3, arm="hard") | edited), ["hard", "mine"]), ["paired"]).notes
+    assert "m0, m1 are not pooled as seeds: their arms' sources differ." in notes
+    assert [note.rpartition(": ")[2] for note in notes if note.startswith("Not compared")] == ["h2."]
