@@ -129,7 +129,7 @@ def copies():
     noise = pd.DataFrame({"a": rng.normal(size=150), "b": rng.normal(size=150), "y": rng.integers(2, size=150)})
     noise.loc[::5, "b"] = np.nan
     table = pd.concat([noise] * 4, ignore_index=True)
-    table.assign(id=[f"r{n}" for n in range(600)], number=range(600)).to_csv("noise.csv", index=False)
+    table.assign(id=[f"r{n}" for n in range(600)], number=range(10_000, 14_200, 7)).to_csv("noise.csv", index=False)
     return read_table("noise.csv")
 
 
@@ -141,7 +141,9 @@ def test_copies_across_a_split_are_announced_and_can_be_kept_together(cli, copie
         return roc_auc_score(np.concatenate([y[s.test] for s in splits]), np.concatenate(guesses))
 
     run = ("run", "noise.csv", "--target", "y", "--model", "own.py:linear", "--dry-run")
-    assert "--group-duplicates" in cli(*run)[2]
+    warning = cli(*run)[2]
+    assert "--group-duplicates" in warning
+    assert "apart from 'id', 'number'" in warning
     assert "remembering" not in cli(*run, "--group-duplicates")[2]
     assert auc(together=False) > 0.95
     assert auc(together=True) == pytest.approx(0.5, abs=0.1)

@@ -39,7 +39,9 @@ def table_suite(
     features, labels = labelled_rows(table, target, [*drop, *([group] if group else [])], as_classes)
     X, (y, classes) = standard_table(features), encode_labels(labels)
     _check_rare_classes(y, classes)
-    twins = _identical_rows(X)
+    # An identifier does not make a copy another row.
+    compared = X[[name for name, column in X.items() if not _is_identifier(column)] or list(X)]
+    twins = pd.factorize(pd.util.hash_pandas_object(compared, index=False))[0]
     groupings = [twins] if group_duplicates else []
     if group:
         groupings.append(pd.factorize(_complete(table, group, "--group", labels.index))[0])
@@ -56,7 +58,7 @@ def table_suite(
                     f"All {part} rows of {regime} split {number} are of class {classes[seen[0]]!r}, so it cannot be "
                     f"scored. Every class has to occur in more {'groups' if group else 'periods'}."
                 )
-    _warn_of_twins(twins, splits, regime)
+    _warn_of_twins(twins, splits, regime, [name for name in X if name not in compared])
     dataset = Dataset(path.stem, X, y, classes, tuple(splits), regime)
     logger.info(
         "%s: %d rows, %d features, %d classes, %d %s splits.", path, *X.shape, len(classes), len(splits), regime
@@ -120,25 +122,19 @@ def _refuse_regression(labels: pd.Series) -> None:
         )
 
 
-def _identical_rows(X: pd.DataFrame) -> np.ndarray:
-    """The same number for rows with the same features. An identifier does not make a copy another row."""
-    compared = [name for name, column in X.items() if not _is_identifier(column)] or list(X)
-    return pd.factorize(pd.util.hash_pandas_object(X[compared], index=False))[0]
-
-
 def _is_identifier(column: pd.Series) -> bool:
-    if column.dtype.kind == "f":
-        return bool((np.diff(np.sort(column)) == 1).all())
-    return column.dtype.kind == "O" and column.is_unique
+    is_whole = column.dtype.kind == "f" and (column % 1 == 0).all()
+    return bool(is_whole or column.dtype.kind == "O") and column.is_unique
 
 
-def _warn_of_twins(twins: np.ndarray, splits: Sequence[Split], regime: str) -> None:
+def _warn_of_twins(twins: np.ndarray, splits: Sequence[Split], regime: str, identifiers: Sequence[str]) -> None:
     if n_seen := sum(np.isin(twins[split.test], twins[split.train]).sum() for split in splits):
         logger.warning(
-            "%d of %d test rows have the same features as a training row, so a model can score by remembering. "
+            "%d of %d test rows have the same features as a training row%s, so a model can score by remembering. "
             "If they are copies, %s.",
             n_seen,
             sum(len(split.test) for split in splits),
+            f" (apart from {', '.join(map(repr, identifiers))})" if identifiers else "",
             "remove them" if regime == "temporal" else "--group-duplicates keeps each set of them on one side",
         )
 
