@@ -110,7 +110,11 @@ def test_an_export_is_not_merged_with_scores_of_other_data(cli, caplog, change, 
     results = load_results("both.parquet" if in_one_file else ["results", "old.csv"])
     kept = {("three", "new"): 2, ("three", "old"): 3, ("two", "new"): 2}
     assert results.groupby(["dataset", "method"]).size().to_dict() == kept
-    assert "different data or splits for two" in caplog.text
+    assert "different data or splits for 'two'" in caplog.text
+    assert "leaves out some of old" in caplog.text
+    pd.read_parquet("both.parquet").query("dataset == 'two'").to_parquet("two.parquet")
+    load_results("two.parquet")
+    assert "leaves out all of old" in caplog.text
 
 
 def test_another_programs_table_is_never_taken_for_other_data():

@@ -143,10 +143,12 @@ def _on_the_newest_data(results: pd.DataFrame) -> pd.DataFrame:
     from_old_run = differs.groupby([results[name] for name in (ORIGIN, "suite", "dataset", "method")]).transform("any")
     # The other splits of an old run go too, though no newer run has reached them.
     outdated = differs | (from_old_run & ~contested)
+    lost, left = set(results["method"][outdated]), set(results["method"][~outdated])
     logger.warning(
-        "Runs saw different data or splits for %s. Only results on the newest are used, which leaves out some of %s. "
+        "Runs saw different data or splits for %s. Only results on the newest are used, which leaves out %s. "
         "Run those again to compare them.",
-        *(", ".join(sorted(set(results.loc[outdated, name]))) for name in ("dataset", "method")),
+        ", ".join(map(repr, sorted(set(results["dataset"][outdated])))),
+        " and ".join(f"{'some' if method in left else 'all'} of {method}" for method in sorted(lost)),
     )
     return results[~outdated]
 
