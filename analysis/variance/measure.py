@@ -9,6 +9,7 @@ from functools import partial
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -84,9 +85,25 @@ def find_trajectories(sources: Sequence[str], selection: Selection) -> list[Traj
             raise UserError(f"{label} has no checkpoint at step {absent[0]}. It has: {', '.join(map(str, files))}.")
         chosen = [file for step, file in files.items() if selection.has_step(step, last=list(files)[-1])]
         card = read_card(first := _first(files))
-        code = architecture_of(first, card, selection.archs), arm_of(card, selection.arm), loss_of(card, selection.loss)
-        trajectories.append(Trajectory(label, chosen, card, _digest(first), *code))
+        trajectories.append(Trajectory(label, chosen, card, _digest(first), *_code_of(first, card, selection)))
     return trajectories
+
+
+def _code_of(file: Path, card: ModelCard, selection: Selection) -> list[Any]:
+    """Its network, arm and loss. All that the user has yet to name are asked for at once."""
+    found, faults = [], []
+    for find, named in (
+        (partial(architecture_of, file), selection.archs),
+        (arm_of, selection.arm),
+        (loss_of, selection.loss),
+    ):
+        try:
+            found.append(find(card, named))  # type: ignore[operator]
+        except UserError as fault:
+            faults.append(str(fault))
+    if faults:
+        raise UserError("\n".join(faults))
+    return found
 
 
 def _models_of(source: str, selection: Selection) -> list[tuple[str, Checkpoints]]:

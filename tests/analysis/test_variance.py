@@ -247,6 +247,7 @@ def test_a_user_s_network_arm_and_loss_are_the_ones_measured(cli, table, tmp_pat
         save_checkpoint(Path(f"{arm}.safetensors"), build_network("own.py:Net", {}, 0), card)
     flags = "--rows", 64, "--pairs", 2, "--arch", "own.py:Net"
     assert "--arch own.py:Net" in cli("variance", "even.safetensors")[2]
+    assert "--arm even=" in cli("variance", "even.safetensors")[2]
     assert "--arm even=FILE.py:FUNCTION" in cli("variance", "even.safetensors", *flags)[2]
     assert "--loss FILE.py:FUNCTION" in cli("variance", "blind.safetensors", *flags)[2]
     assert not Path("variance").exists()
