@@ -162,7 +162,7 @@ def unpooled(variant: Variant) -> list[str]:
     for sides in groups.values():
         if len({tuple(side.runs) for side in sides}) > 1:
             found = dict.fromkeys(what for side in sides[1:] for what in Pair(sides[0], side).mismatches())
-            causes = [what for what in found if what != "training seeds"]
+            causes = [what for what in found if what != "training seeds"] or ["records"]
             names = listed(side.name for side in sides)
             notes.append(f"{names} are not pooled as seeds: their {' and '.join(causes)} differ.")
     return notes
