@@ -142,6 +142,8 @@ def _as_frame(path: Path, rows: list[Row], header_line: int | None, keep_blank: 
     width = max(number for number, name in enumerate(header, 1) if name != "")
     for line, cells in body:
         if len(cells) < width or _n_filled(cells[width:]):
+            if cells[width:] == header[1:] and width > 1:
+                remedy = ": the header follows a row there, as when files are joined without a line break"
             raise UserError(
                 f"{path}, line {line}: {len(cells)} cells, starting {str(cells[0])[:30]!r}, where the header on line "
                 f"{top} has {width}. Mend that line{remedy}."

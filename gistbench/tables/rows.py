@@ -27,7 +27,7 @@ SAMPLE_ROWS, FEWEST_ROWS = 200, 3
 # Fewer numbers than these add up to the next one by chance.
 FEWEST_TERMS = 5
 MOST_SUMMARY_ROWS = 4
-SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|totale|average|mean|median):?", re.IGNORECASE)
+SUMMARY = re.compile(r"((?P<sum>(grand |sub-?)?totals?|sum|summe|gesamt|totale)|average|mean|median):?", re.IGNORECASE)
 
 
 def refuse_missing_header(path: Path, cells: pd.DataFrame, line: int) -> None:
@@ -78,7 +78,7 @@ def repeated_headers(path: Path, cells: pd.DataFrame) -> pd.Series:
 
 
 def data_rows(path: Path, cells: pd.DataFrame, like: pd.DataFrame | None) -> pd.DataFrame:
-    """Without repeated headers, units under the header and totals at the end, each of which is announced.
+    """Without repeated headers, units under the header, and totals and notes at the end, each of which is announced.
 
     A row that shares a word with the other rows, or with the training table `like`, is data.
     """
@@ -110,10 +110,20 @@ def data_rows(path: Path, cells: pd.DataFrame, like: pd.DataFrame | None) -> pd.
         if line not in cells.index:
             break
         row, above = cells.loc[line], cells.loc[: line - 1]
-        if is_data(row, above) or not _holds_totals(row, above, measured):
+        if _is_note(row, measured):
+            cells = without(pd.Index([line]), "is a note")
+        elif not is_data(row, above) and _holds_totals(row, above, measured):
+            cells = without(pd.Index([line]), "holds totals")
+        else:
             break
-        cells = without(pd.Index([line]), "holds totals")
     return cells
+
+
+def _is_note(row: pd.Series, measured: list[str]) -> bool:
+    """Several words, alone in their row, under a column of numbers or dates."""
+    filled = row[row != ""].astype(str)
+    is_alone = len(filled) == 1 < len(row) and filled.index[0] in measured
+    return is_alone and " " in filled.iloc[0] and not _is_measure(filled.iloc[0])
 
 
 def _holds_units(row: pd.Series, measured: list[str]) -> bool:
@@ -127,9 +137,19 @@ def _holds_totals(row: pd.Series, above: pd.DataFrame, measured: list[str]) -> b
     totals = {name: str(row[name]) for name in measured if is_number(str(row[name]))}
     if not totals:
         return False
-    if any(map(SUMMARY.fullmatch, _values(row)[:1])):
-        return True
+    if label := SUMMARY.fullmatch(_values(row)[0]):
+        # Total and Sum are names too, in a full row of ordinary numbers.
+        is_full = len(_values(row)) == len(row)
+        return not (label["sum"] and is_full) or any(_stands_out(total, above[name]) for name, total in totals.items())
     return 2 * sum(_is_sum(total, above[name]) for name, total in totals.items()) > len(totals)
+
+
+def _stands_out(total: str, column: pd.Series) -> bool:
+    """As a sum does: by its size, or among numbers of both signs by being the sum."""
+    if not (marks := possible_marks([total, *(values := _values(column))])):
+        return True
+    claimed, terms = parse_number(total, marks[0]), [parse_number(value, marks[0]) for value in values]
+    return all(abs(term) < abs(claimed) for term in terms) or math.isclose(claimed, sum(terms), rel_tol=1e-4)
 
 
 def _is_sum(total: str, column: pd.Series) -> bool:

@@ -235,7 +235,8 @@ def _words(column: WrittenColumn, is_word: np.ndarray) -> pd.Series:
     spellings = {key(word): word for word in reversed([*sorted(known), *by_count])}
     merged = [word if word in known else spellings[key(word)] for word in words]
     if changed := next(((old, new) for old, new in zip(words, merged, strict=True) if old != new), None):
-        logger.info("%s is read as %r, and so are like spellings.", column.place(changed[0]), changed[1])
+        form = " in another Unicode form" if len({*map(plain_form, changed)}) == 1 else ""
+        logger.info("%s is read as %r%s, and so are like spellings.", column.place(changed[0]), changed[1], form)
     return column.spread(np.array(merged, object), is_word)
 
 

@@ -43,7 +43,7 @@ def column(*cells, **options):
         (HEADER + ROWS.replace("p4", f"\ufeff{HEADER}p4"), "line 6 repeats the header"),
         (HEADER + ROWS.replace("p4", '\ufeff"ID",Weight,dose,town,ill\np4'), "line 6 repeats the header"),
         (HEADER + ",kg,mg,,\n" + ROWS.replace("p4", f"{HEADER},kg,mg,,\np4"), "line 2 holds units"),
-        (HEADER + ROWS.replace("3,Zü", "3,Zu\u0308"), "line 4, column 'town'"),
+        (HEADER + ROWS.replace("3,Zü", "3,Zu\u0308"), "is read as 'Zürich' in another Unicode form"),
         (HEADER + ROWS.replace("2,Lyon,yes", "2,\uff2cyon.,yes"), "line 3, column 'town'"),
         (HEADER + ROWS.replace("60.5", "\uff16\uff10\uff0e\uff15"), ""),
     ],
@@ -90,6 +90,24 @@ def test_a_first_line_of_data_is_not_taken_for_names(text):
 @pytest.mark.parametrize("text", ["400,410.5,kind\n1,2,a\n3,4,b\n", "Tea,Milk,kind\nTea,,a\nTea,Milk,b\n"])
 def test_wavelengths_and_ticked_boxes_are_names(text):
     assert read(text).shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("last", "n_rows"), [("Total,2,0", 5), ("Total,10,1", 4), ("Total,3,2", 4), ("Total,2,", 4), ("Mean,2,0", 4)]
+)
+def test_a_full_row_of_ordinary_numbers_may_be_called_total(last, n_rows):
+    assert len(read(f"firm,x,y\nA,1,5\nB,2,-4\nC,3,1\nD,4,0\n{last}\n")) == n_rows
+
+
+def test_a_footnote_does_not_make_text_of_numbers(caplog):
+    text = "x,y\n1,a\n2,b\n3,a\n4,b\n"
+    assert_frame_equal(read(text + "\nSource: survey of 2021,\n"), read(text))
+    assert "line 7 is a note" in caplog.text
+
+
+def test_files_joined_without_a_line_break_are_told_so():
+    with pytest.raises(UserError, match=r"line 9: .*joined without a line break"):
+        read(HEADER + ROWS.rstrip() + HEADER + ROWS)
 
 
 def test_a_second_header_in_another_order_is_refused():
