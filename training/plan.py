@@ -65,12 +65,7 @@ def plan_run(request: Request, hardware: Hardware) -> Run:
     """A run that exists needs no settings again; those that are given must agree with its own."""
     folder, parents = RunFolder(request.out), _find_parents(request.init)
     frozen = folder.read_recipe() if folder.has_run() else None
-    roster = DEFAULT_ROSTER | folder.read_roster()
-    roster |= {name: list(dict.fromkeys(given)) for name in DEFAULT_ROSTER if (given := getattr(request, name))}
-    roster |= {
-        name: given for name in ("arch", "loss", "milestones", "score_every") if (given := getattr(request, name))
-    }
-
+    roster = _roster(request, folder)
     architecture = _architecture(roster.get("arch"), folder, frozen, parents)
     loss = UserCode.read(roster["loss"]) if "loss" in roster else None
     recipe = _recipe(request, architecture, frozen, parents)
@@ -90,6 +85,21 @@ def plan_run(request: Request, hardware: Hardware) -> Run:
     interval = roster.get("score_every") or max(steps // N_PROBES, FEWEST_STEPS_BETWEEN_PROBES)
     milestones = run.recipe.milestones(roster.get("milestones"))
     return replace(run, milestones=set(milestones), probe_steps={*range(interval, steps, interval), steps})
+
+
+def _roster(request: Request, folder: RunFolder) -> dict[str, Any]:
+    names = (*DEFAULT_ROSTER, "arch", "loss", "milestones", "score_every")
+    given = {name: value for name in names if (value := getattr(request, name))}
+    kept = {name: value for name, value in folder.read_roster().items() if name not in given}
+    own_arms = [("--arm", arm.partition("=")[2]) for arm in kept.get("arms", [])]
+    for flag, code in (("--arch", kept.get("arch", "")), ("--loss", kept.get("loss", "")), *own_arms):
+        if (file := code.rpartition(":")[0]) and not Path(file).expanduser().is_file():
+            raise UserError(
+                f"The last command on {folder.path} named {file}, which is not found from this folder.\n"
+                f"Resume where that command was given, or give {flag} again."
+            )
+    roster = DEFAULT_ROSTER | kept | given
+    return roster | {name: list(dict.fromkeys(roster[name])) for name in DEFAULT_ROSTER}
 
 
 def _architecture(named: str | None, folder: RunFolder, frozen: Recipe | None, parents: Parents) -> Architecture:
@@ -169,7 +179,8 @@ def _check(run: Run, hardware: Hardware) -> None:
             f"max_features is {recipe.max_features}, but {recipe.arch} takes {limit}. Add --set max_features={limit}."
         )
     if origin := run.architecture.origin:
-        check_training(network, origin, hardware.device, recipe.mixed_precision and has_fast_bfloat16(hardware.device))
+        in_bfloat16 = recipe.mixed_precision and has_fast_bfloat16(hardware.device)
+        check_training(network, origin, hardware.device, in_bfloat16, (recipe.min_features, recipe.max_features))
     if run.loss is not None:
         own_losses(run.loss, torch.eye(3)[None].requires_grad_(), torch.eye(3)[None], torch.tensor([3]))
     if (fewest := min(stage.groups_per_step for stage in recipe.stages)) < hardware.n_ranks:

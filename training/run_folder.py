@@ -57,7 +57,10 @@ class RunFolder:
             if stored["format_version"] <= FORMAT_VERSION:
                 recipe = recipe_from_settings(stored["recipe"])
         except (KeyError, TypeError, ValueError) as error:
-            raise UserError(f"{manifest} is damaged, or is not a gistbench training run's.") from error
+            raise UserError(
+                f"{manifest} is damaged, or is not a gistbench training run's.\n"
+                "Restore it, or continue one of the run's checkpoints with --init and another --out."
+            ) from error
         check_format(stored["format_version"], FORMAT_VERSION, manifest)
         return recipe
 
@@ -70,7 +73,9 @@ class RunFolder:
                 return roster
         except (KeyError, TypeError, ValueError):
             pass
-        raise UserError(f"{file} is empty or damaged. Delete it, and give the run's --arm, --beta and --seed again.")
+        raise UserError(
+            f"{file} is empty or damaged. Delete it, and give the run's --arch, --loss, --arm, --beta and --seed again."
+        )
 
     def keep_roster(self, roster: Mapping[str, Any]) -> None:
         write_atomically(self.path / ROSTER, json.dumps(roster).encode() + b"\n")
@@ -144,12 +149,13 @@ class RunFolder:
         _, file = saves.popitem()
         with _naming_damage(file):
             weights, card = read_weights(file)
-            state = load_file(file.with_suffix(".optimiser"))
-            with safe_open(file.with_suffix(".optimiser"), framework="pt") as opened:
-                # The first release stored no checksum.
-                is_whole = opened.metadata() in (None, {"checksum": tensors_checksum(state)})
+        with _naming_damage(optimiser := file.with_suffix(".optimiser")), safe_open(optimiser, "pt") as opened:
+            state = load_file(optimiser)
+            # The first release stored no checksum.
+            is_whole = opened.metadata() in (None, {"checksum": tensors_checksum(state)})
             if not is_whole or any(tensor.isnan().any() for tensor in state.values()):
                 raise UserError("The optimiser's state is not the one that was saved.")
+        with _naming_damage(file):
             restore(weights, state)
         return card
 
@@ -185,7 +191,8 @@ def _naming_damage(file: Path) -> Iterator[None]:
         yield
     except (SafetensorError, OSError, ValueError, RuntimeError, KeyError, AttributeError) as error:
         raise UserError(
-            f"The save {file} is damaged. Restore it, or delete it to train {file.stem} anew.\n{error}"
+            f"The save {file} is damaged. Restore it, or delete {file.stem}.safetensors there to train that model "
+            f"anew.\n{error}"
         ) from error
 
 

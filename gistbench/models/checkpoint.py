@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gistbench._errors import UserError
 from gistbench._files import write_atomically
+from gistbench._user_code import UserCode
 from gistbench.models.architectures import (
     ARCHITECTURES,
     Architecture,
@@ -100,13 +101,15 @@ def load_checkpoint(path: Path, *named: ArchitectureLike) -> tuple[Network, Mode
         if card.code:
             raise
         raise UserError(f"{path} is damaged, or from a later release. {error}") from error
-    if card.code and architecture.digest not in (None, card.code_digest):
-        _warn_of_edit(architecture, card.code)
+    if card.code and architecture.code and architecture.digest != card.code_digest:
+        _warn_of_edit(architecture.code, card.code)
     return network, card
 
 
 @cache  # Once, and not at every fit of a search or benchmark.
-def _warn_of_edit(architecture: Architecture, trained: str) -> None:
+def _warn_of_edit(code: UserCode, trained: str) -> None:
     logger.warning(
-        "%s differs from the code that trained these weights, %s as it was then.", architecture.origin, trained
+        "The class %s in %s differs from the code that trained these weights, so it may predict otherwise. "
+        "For the model as it was trained, name the %s of that time.",
+        *(code.name, code.path, trained),
     )

@@ -80,21 +80,29 @@ def check_network(network: Network, name: str) -> None:
             _check_cache(network, name, X, y_context)
 
 
-def check_training(network: Network, name: str, device: torch.device, in_bfloat16: bool) -> None:
-    """One backward pass as the trainer makes it, with a network that has passed `check_network` and is thrown away."""
-    try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            tables = [each.to(device) for each in _trial_tables(network, *TRIAL_SHAPES[0])]
-            with torch.autocast(device.type, torch.bfloat16) if in_bfloat16 else nullcontext():
-                logits = network.to(device).train()(*tables)
-            logits.float().sum().backward()
-    except Exception as error:
-        if in_bfloat16:
-            check_training(network, name, device, in_bfloat16=False)
+def check_training(
+    network: Network, name: str, device: torch.device, in_bfloat16: bool, features: tuple[int, int]
+) -> None:
+    """Backward passes as the trainer makes them, also at the fewest and most `features`. Throw the network away."""
+    usual = min(max(TRIAL_SHAPES[0][3], features[0]), features[1])
+    trials = [
+        (usual, False, f"on {device}", "Mend its forward or backward pass."),
+        (features[0], False, "on the narrowest tables", "Raise min_features with --set."),
+        (features[1], False, "on the widest tables", "Give the class a max_features, the most that it takes."),
+    ]
+    if in_bfloat16:
+        trials.append((usual, True, "in bfloat16", "Mend that, or add --set mixed_precision=false."))
+    for n_features, is_mixed, how, remedy in trials:
+        try:
+            with torch.random.fork_rng(devices=[]), torch.enable_grad():
+                tables = [each.to(device) for each in _trial_tables(network, *TRIAL_SHAPES[0][:3], n_features)]
+                with torch.autocast(device.type, torch.bfloat16) if is_mixed else nullcontext():
+                    logits = network.to(device).train()(*tables)
+                logits.float().sum().backward()
+        except Exception as error:
             raise UserError(
-                f"{name} fails in bfloat16: {described(error)}\nMend that, or add --set mixed_precision=false."
+                f"{name} cannot be trained {how}, with {n_features} features: {described(error)}\n{remedy}"
             ) from error
-        raise UserError(f"{name} cannot be trained on {device}: {described(error)}") from error
     if shapes := [tuple(matrix.shape) for matrix in network.hidden_matrices() if matrix.ndim != 2]:
         raise UserError(f"{name}.hidden_matrices() must return matrices alone; one has the shape {shapes[0]}.")
 

@@ -126,6 +126,7 @@ def flip_a_byte(file):
     [
         ("saves/0000008/gist-tabswift.optimiser", flip_a_byte),
         ("saves/0000008/gist-tabswift.safetensors", flip_a_byte),
+        ("run.json", lambda file: file.write_text("")),
         ("roster.json", lambda file: file.write_text("")),
         ("roster.json", lambda file: file.write_text("[]")),
         ("losses/gist-tabswift.csv", lambda file: file.write_text("")),
@@ -136,7 +137,7 @@ def test_a_damaged_file_is_named(cli, finished, tmp_path, name, damage):
     run = shutil.copytree(finished, tmp_path / "run")
     damage(run / name)
     status, _, error = cli("train", "--out", run, "--no-scores")
-    assert (status, "damaged" in error, str((run / name).with_suffix("")) in error) == (2, True, True), error
+    assert (status, "damaged" in error, f"{run / name} is" in error) == (2, True, True), error
 
 
 def test_probes_run_at_their_steps_once_each_even_if_a_stop_comes_first(tiny, tmp_path, monkeypatch):

@@ -42,6 +42,10 @@ class Overwrites(Net):
     def forward(self, X, y_context):
         return super().forward(X, y_context).exp().add_(1)
 
+class Narrow(Net):
+    def forward(self, X, y_context):
+        return super().forward(X + torch.zeros(20)[: X.shape[2]], y_context)
+
 class Large(Net):
     def __init__(self):
         super().__init__()
@@ -204,6 +208,15 @@ def test_a_change_to_our_prior_makes_another_recipe(own, monkeypatch):
     assert card("after").recipe != card("before").recipe
 
 
+def test_resuming_from_another_folder_says_where_the_paths_come_from(own, cli, tmp_path, monkeypatch):
+    assert own("run")[0] == 0
+    monkeypatch.chdir(tmp_path / "run")
+    resume = ["train", "--out", ".", "--workers", 0, "--no-scores"]
+    assert "named mine.py, which is not found from this folder" in cli(*resume)[2]
+    assert "give --arm again" in cli(*resume, "--arch", "../mine.py:Net")[2]
+    assert cli(*resume, "--arch", "../mine.py:Net", "--arm", "mine=../mine.py:tables")[0] == 0
+
+
 def test_init_needs_the_class_again(own, cli):
     assert own("first", "--set", "sizes.width=6")[0] == 0
     assert "--arch mine.py:Net" in cli("train", "--init", "first", "--out", "second")[2]
@@ -217,6 +230,7 @@ def test_init_needs_the_class_again(own, cli):
     [
         (["--arch", "mine.py:Leaky"], "one query affects another"),
         (["--arch", "mine.py:Overwrites"], "cannot be trained on"),
+        (["--arch", "mine.py:Narrow", "--set", "max_features=21"], "Give the class a max_features"),
         (["--set", "sizes.depth=2"], "depth"),
         (["--set", "depth=2"], "settings are: sizes.NAME"),
         (["--set", "sizes.width=-1"], "(mine.py, line 9)"),
