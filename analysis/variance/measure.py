@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -91,14 +91,15 @@ def find_trajectories(sources: Sequence[str], selection: Selection) -> list[Traj
 
 def _code_of(file: Path, card: ModelCard, selection: Selection) -> list[Any]:
     """Its network, arm and loss. All that the user has yet to name are asked for at once."""
+    finders: list[Callable[[], Any]] = [
+        partial(architecture_of, file, card, selection.archs),
+        partial(arm_of, card, selection.arm),
+        partial(loss_of, card, selection.loss),
+    ]
     found, faults = [], []
-    for find, named in (
-        (partial(architecture_of, file), selection.archs),
-        (arm_of, selection.arm),
-        (loss_of, selection.loss),
-    ):
+    for find in finders:
         try:
-            found.append(find(card, named))  # type: ignore[operator]
+            found.append(find())
         except UserError as fault:
             faults.append(str(fault))
     if faults:
