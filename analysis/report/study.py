@@ -11,7 +11,7 @@ from analysis.stats.leaderboard import standings
 from analysis.stats.paired import compare, require_comparable
 from analysis.stats.pairing import Pair, find_pairs, unpooled
 from analysis.stats.scores import Scores, Shared, checked, in_log_loss, require_known, unnested_tuning
-from analysis.stats.variants import find_variant
+from analysis.stats.variants import edited_networks, find_variant
 from analysis.stats.verdict import PairedComparison
 from analysis.wording import counted, listed
 from gistbench._errors import UserError
@@ -110,6 +110,7 @@ class Study:
                 self.notes.append(str(ambiguity))
         rows = rows[["suite", "method", "tuning", "arm", "n_parameters", "milestone"]][rows["suite"].isin(self.suites)]
         self.notes += [*unnested_tuning(rows), *_compact_models(rows[rows["milestone"] != 1])]
+        self.notes += edited_networks(model for each in self.suites.values() for model in each.models.values())
         if by_log_loss:
             self.notes.append("In paired comparisons, the error is log loss on binary datasets too.")
 
@@ -145,7 +146,8 @@ class Study:
             paired = {method for _, pair in family for method in (*pair.methods, *pair.unused)}
             alone = {model.label for variant in variants if variant.settings for model in variant.models} - paired
             if alone and (family or not is_required):
-                self.notes.append(f"No partner to compare with for {listed(sorted(alone))} on {suite}.")
+                remedy = "" if family else " For other arms than hard and gist, give --compare."
+                self.notes.append(f"No partner to compare with for {listed(sorted(alone))} on {suite}.{remedy}")
             if family:
                 self.notes += [note for variant in variants for note in unpooled(variant)]
                 contests += self._judged(suite, family, sorted({each for _, pair in family for each in pair.methods}))

@@ -12,7 +12,7 @@ from analysis.stats.effect import as_change, beats_chance, estimate_effect, log_
 from analysis.stats.inference import ALPHA, Estimate, Spread, holm_factors, wilson_interval
 from analysis.stats.pairing import Pair, find_pairs
 from analysis.stats.scores import Scores, Shared, checked, unnested_tuning
-from analysis.stats.variants import Identity, find_variant, require_variant
+from analysis.stats.variants import Identity, edited_networks, find_variant, require_variant
 from analysis.stats.verdict import TARGET_CHANGE, Finding, PairedComparison, state
 from analysis.wording import listed
 from gistbench._errors import UserError
@@ -42,16 +42,24 @@ def paired_comparison(results: pd.DataFrame, a: str, b: str) -> PairedComparison
             f"{a!r} and {b!r} make {len(pairs)} pairs ({found}). Name two methods, or select one pair's rows."
         )
     shared = scores.shared(pairs[0].methods)
+    notes += edited_networks(scores.models[label] for label in pairs[0].methods)
     for note in [*notes, *unnested_tuning(rows), *pairs[0].warnings(), *shared.omissions()]:
         logger.warning(note)
     return compare([(pairs[0], shared)])[0]
 
 
 def require_comparable(models: Mapping[str, Identity], names: Sequence[str]) -> None:
+    chosen: dict[tuple[str, ...], str] = {}
     for name in names:
         require_variant(models, name)
         if names.count(name) > 1:
             raise UserError(f"Cannot compare {name!r} with itself. Name each arm or method once.")
+        labels = tuple(model.label for model in find_variant(models, name).models)
+        if (twin := chosen.setdefault(labels, name)) != name:
+            raise UserError(
+                f"{twin!r} and {name!r} both stand for {listed(labels)}.\n"
+                "Name each by its label, or by recipe=DIGEST, which --table provenance shows."
+            )
 
 
 def compare(family: Sequence[tuple[Pair, Shared]]) -> list[PairedComparison]:

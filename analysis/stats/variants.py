@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, Self
@@ -58,6 +58,11 @@ class Identity:
         names = ("own_seconds", "seconds") if cost == "train_seconds" else (cost,)
         inherited = sum(next((run[name] for name in names if name in run), 0) for run in self.lineage)
         return float("nan") if self[cost] is None else max(self[cost] - inherited, 0)
+
+
+def edited_networks(models: Iterable[Identity]) -> list[str]:
+    labels = sorted({each.label for each in models if each["network_code"] not in (None, each["code_digest"])})
+    return [f"Scored with other code for the network than trained it: {listed(labels)}."] if labels else []
 
 
 def recorded(provenance: object) -> dict[str, Any]:

@@ -332,3 +332,22 @@ def test_a_report_says_why_runs_are_not_pooled_and_not_that_they_were_left_out(s
     notes = build_report(Study(simulate(seeds("h", 3, arm="hard") | edited), ["hard", "mine"]), ["paired"]).notes
     assert "m0, m1 are not pooled as seeds: their arms' sources differ." in notes
     assert [note.rpartition(": ")[2] for note in notes if note.startswith("Not compared")] == ["h2."]
+
+
+def test_two_names_for_the_same_models_are_refused(simulate):
+    own = {"arch": "net", "card": {"code": "net.py:Net"}}
+    results = simulate({"x": model(**own), "y": model(recipe="r2", **own)})
+    with pytest.raises(ValueError, match="both stand for x, y"):
+        Study(results, ["arch=A/net.py:Net", "arch=B/net.py:Net"])
+
+
+def test_weights_that_were_scored_with_other_code_are_named(simulate, caplog):
+    def scored_with(code):
+        about = {"card": {"code_digest": "trained"}, "inference": {"network_code": code}}
+        return simulate({"h": model("hard", **about), "g": model(**about)})
+
+    note = "Scored with other code for the network than trained it: g, h."
+    assert note not in Study(scored_with("trained")).notes
+    assert note in Study(scored_with("edited")).notes
+    paired_comparison(scored_with("edited"), "hard", "gist")
+    assert note in caplog.text
