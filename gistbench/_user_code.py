@@ -76,7 +76,13 @@ class UserCode:
         try:
             module = _run(self.path, self.source, self.imported)
         except (Exception, SystemExit) as error:
-            raise UserError(f"{self.path} could not be loaded: {described(error)}") from error
+            sources = [self.source, *(each.source for each in self.imported)]
+            names = {name for source in sources for name in _imported_names(source, package="")}
+            files = [self.path.with_name(f"{name}.py") for name in _OUR_PACKAGES if name in names]
+            remedy = "".join(
+                f"\nRename {file}: gistbench has a package of that name." for file in files if file.exists()
+            )
+            raise UserError(f"{self.path} could not be loaded: {described(error)}{remedy}") from error
         sys.modules[module.__name__] = module
         if not callable(found := getattr(module, self.name, None)):
             raise UserError(f"{self.path} has no function or class {self.name!r}.")
@@ -85,7 +91,7 @@ class UserCode:
 
 def described(error: BaseException) -> str:
     """Its type and message, and the last line of the user's own code that led to it."""
-    others = [sysconfig.get_path("stdlib"), *(Path(__file__).parents[1] / package for package in _OUR_PACKAGES)]
+    others = [Path(sysconfig.get_path("stdlib")), *(Path(__file__).parents[1] / package for package in _OUR_PACKAGES)]
     place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
         file = Path(frame.f_code.co_filename)

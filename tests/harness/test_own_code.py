@@ -137,3 +137,9 @@ def test_a_file_that_a_factory_writes_can_be_kept_out_of_its_identity():
     before = digest("mine.py:make")
     write({"best.pt": "written by a fit"})
     assert digest("mine.py:make") == before
+
+
+def test_a_helper_that_is_named_like_a_package_of_ours_is_named():
+    write({"code/mine.py": MAKE.format("from prior import C", "pass"), "code/prior.py": "C = 1"})
+    with pytest.raises(ValueError, match=r"Rename .*prior\.py"):
+        make_model("code/mine.py:make")
