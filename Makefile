@@ -13,8 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint
 
 demo: $(VENV)/.installed
-	$(BIN)/gistbench run starter --model hard-tabswift --model gist-tabswift --model lightgbm
-	$(BIN)/gistbench report --compare hard gist
+	$(BIN)/gistbench experiment hard gist --minutes 5
 
 test: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4

@@ -3,6 +3,8 @@
 Every public name is imported from here. They resolve on first use, so `import gistbench` loads nothing heavy.
 """
 
+import sys
+from types import ModuleType
 from typing import Any
 
 from gistbench._imports import import_own
@@ -10,6 +12,7 @@ from gistbench._imports import import_own
 __version__ = "0.1.0"
 
 _HOMES = {
+    "experiment": "gistbench.experiment.function",
     "GistClassifier": "gistbench.estimator.classifier",
     "PriorConfig": "prior.config",
     "Task": "prior.task",
@@ -34,3 +37,13 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing a subpackage binds it here, where `experiment` would then hide the function of that name."""
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -77,7 +77,9 @@ def test_the_examples_train_together(run, site, tmp_path):
     assert model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.75
 
 
-@pytest.mark.parametrize("command", ["", "run", "report", "train", "variance", "predict", "prior", "models", "fetch"])
+@pytest.mark.parametrize(
+    "command", ["", "experiment", "run", "report", "train", "variance", "predict", "prior", "models", "fetch"]
+)
 def test_help_loads_no_heavy_library(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "gistbench", *command.split(), "--help"]
     shown = subprocess.run(arguments, capture_output=True, text=True, check=True)

@@ -76,6 +76,8 @@ class Document:
     verdicts: list[Contest]
     tables: dict[str, list[Table]]  # name -> its parts, such as one for each suite
     notes: list[str]
+    # The variants and suites that were asked for, and have no model to judge. The notes say why.
+    unjudged: list[tuple[str, str]] = field(default_factory=list, kw_only=True)
 
     @property
     def headlines(self) -> list[Contest]:

@@ -18,6 +18,7 @@ _GAP = 2
 _NARROWEST_TEXT = 16
 _LONGEST_WHOLE_WORD = 40
 JSON_FORMAT_VERSION = 1
+_FIGURES = ("change", "low", "high", "detectable")
 
 
 def verdict_heading(contest: Contest) -> str:
@@ -118,6 +119,7 @@ def to_json(document: Document) -> str:
         for name, parts in document.tables.items()
     }
     verdicts = [_verdict(contest) for contest in document.verdicts]
+    verdicts += [{"variant": name, "suite": suite} | dict.fromkeys(_FIGURES) for name, suite in document.unjudged]
     content = {"format_version": JSON_FORMAT_VERSION, "verdicts": verdicts, "tables": tables, "notes": document.notes}
     # DataFrame.to_json rounds to 15 digits at most.
     return json.dumps(content, indent=2, allow_nan=False, default=str) + "\n"
@@ -127,7 +129,7 @@ def _verdict(contest: Contest) -> dict[str, object]:
     """A comparison that gave no verdict has no figures, so that no program takes it for one."""
     result = contest.result
     values = [result.change, *result.change_interval, result.detectable]
-    figures = zip(("change", "low", "high", "detectable"), values, strict=True)
+    figures = zip(_FIGURES, values, strict=True)
     stated = {name: None if result.outcome == "no verdict" else _plain(value) for name, value in figures}
     return {"variant": contest.variant, "suite": contest.suite, **stated}
 

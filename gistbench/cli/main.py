@@ -12,6 +12,7 @@ from gistbench import __version__
 from gistbench._errors import UserError
 
 COMMANDS = {
+    "experiment": "train matched variants within a time budget, and tell whether the change helped",
     "run": "benchmark models on a suite of real tables",
     "fetch": "download a suite, so that later runs need no network",
     "report": "print tables and comparisons from stored results",

@@ -18,6 +18,8 @@ from gistbench.cli.documents import (
 if TYPE_CHECKING:
     import pandas as pd
 
+    from analysis.report.study import Study
+
 logger = logging.getLogger(__name__)
 
 # Spelled out here so that --help need not import pandas. A test holds it to `analysis.report.contents.TABLES`.
@@ -102,12 +104,16 @@ def run(args: argparse.Namespace) -> int:
     if style == "text" and not tables and not study.contests:
         logger.info("For a verdict on two methods, add --compare A B.")
     if args.figures:
-        from analysis.report.figures import draw_figures, save_plots
-
-        if not (plots := draw_figures(study)):
-            raise UserError("There is no figure to draw: that takes two methods, and two datasets or their times.")
-        logger.info("Wrote %d figure files to %s", len(save_plots(plots, args.figures)), args.figures)
+        save_figures(study, args.figures)
     return 0
+
+
+def save_figures(study: "Study", folder: Path) -> None:
+    from analysis.report.figures import draw_figures, save_plots
+
+    if not (plots := draw_figures(study)):
+        raise UserError("There is no figure to draw: that takes two methods, and two datasets or their times.")
+    logger.info("Wrote %d figure files to %s", len(save_plots(plots, folder)), folder)
 
 
 def _load(args: argparse.Namespace) -> "pd.DataFrame":

@@ -24,20 +24,8 @@ class RayPool:
     """Each task has one CPU, and a whole GPU if its method can use one. `jobs` caps how many run at once."""
 
     def __init__(self, address: str, jobs: int | None, timeout: float | None) -> None:
-        try:
-            import ray
-        except ImportError as error:
-            raise UserError("--ray needs Ray, here and on every node: pip install ray") from error
-        try:
-            _require_listener(address)
-            ray.init(address, logging_level=logging.ERROR)
-        except (OSError, ValueError, RuntimeError) as error:
-            raise ConnectionError(
-                f"Could not join a Ray cluster at {address} ({str(error).splitlines()[0]}).\n"
-                "Start one with `ray start --head`, and give the address that it prints."
-            ) from error
-        self._ray, self._jobs, self._timeout = ray, jobs, timeout
-        self._remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_run_on_node)
+        self._ray, self._jobs, self._timeout = join_cluster(address), jobs, timeout
+        self._remote = self._ray.remote(num_cpus=1, max_retries=RETRIES)(_run_on_node)
         self._methods: dict[str, Any] = {}
         self._dataset: tuple[str, Any] = ("", None)
 
@@ -69,6 +57,23 @@ class RayPool:
 
     def close(self) -> None:
         self._ray.shutdown()
+
+
+def join_cluster(address: str) -> Any:
+    """The module `ray`, connected."""
+    try:
+        import ray
+    except ImportError as error:
+        raise UserError("--ray needs Ray, here and on every node: pip install ray") from error
+    try:
+        _require_listener(address)
+        ray.init(address, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ConnectionError(
+            f"Could not join a Ray cluster at {address} ({str(error).splitlines()[0]}).\n"
+            "Start one with `ray start --head`, and give the address that it prints."
+        ) from error
+    return ray
 
 
 def _require_listener(address: str) -> None:

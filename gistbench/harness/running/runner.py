@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from functools import lru_cache
@@ -13,7 +13,7 @@ from gistbench._errors import UserError
 from gistbench._progress import Progress, format_seconds, show_progress
 from gistbench.harness.data.sources import Source
 from gistbench.harness.methods.hardware import resolve_device
-from gistbench.harness.methods.method import Options
+from gistbench.harness.methods.method import Method, Options
 from gistbench.harness.methods.names import resolve_methods
 from gistbench.harness.results.store import Outcome, ResultStore
 from gistbench.harness.running.evaluation import Assignment, Result
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 def score_models(
-    models: Sequence[str],
+    models: Sequence[str] | Mapping[str, Method],
     source: Source,
     results: Path,
     scope: Scope = Scope(),
@@ -38,7 +38,7 @@ def score_models(
     keep_probabilities: bool = True,
     dry_run: bool = False,
 ) -> Plan:
-    """All of `gistbench run`; `models` are as its `--model`. Splits that fail are in the returned plan's `failures`.
+    """All of `gistbench run`; `models` are as its `--model`, or methods by label. Failures are in the returned plan.
 
     `in_process` saves starting a worker. A crash then ends the caller, and the caller's global generators are reseeded.
     """
@@ -47,7 +47,8 @@ def score_models(
     if options.device != "auto" and not ray:
         resolve_device(options.device)
     store = ResultStore(results)
-    plan = plan_run(source, resolve_methods(models, options), store, scope, download=not dry_run)
+    methods = models if isinstance(models, Mapping) else resolve_methods(models, options)
+    plan = plan_run(source, methods, store, scope, download=not dry_run)
     logger.info("%s: %d to run, %d reused from %s.", source.suite.name, len(plan.pending), len(plan.reused), results)
     if dry_run:
         return plan

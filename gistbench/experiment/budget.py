@@ -1,0 +1,146 @@
+"""Share the time out among seeds, steps and scores. Arithmetic only: `jobs.Timing` measures what things cost."""
+
+import heapq
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from analysis.report.study import SYNTHETIC
+from gistbench._errors import UserError
+from gistbench.experiment.plan import Coverage, Schedule
+from gistbench.experiment.recipes import FEWEST_TABLES, FEWEST_TABLES_FROM_CHANCE, STARTS_AT_CHANCE
+from gistbench.experiment.variants import Contender
+from gistbench.harness.data.suite import Suite
+from gistbench.harness.data.suites.synthetic import GENERATORS
+
+# Timing is brief, and machines are shared. The milestones come last, and so are a further margin.
+PLANNED_SHARE = 0.9
+# Of a model's time: for the scores of its last weights on each suite, and for those of its milestones.
+FINAL_SHARE, MILESTONE_SHARE = 0.25, 0.15
+FEWEST_MILESTONES, MOST_MILESTONES = 2, 4
+FEWEST_CURVE_DATASETS = 30
+# By the least seconds that each of four seeds would get. With fewer than four, the t quantile widens an interval fast.
+SEEDS = {0: 4, 180: 6, 900: 8}
+MOST_SEEDS_FOR_IDLE_WORKERS = 16
+_MOST_TABLES = 10**7
+
+
+@dataclass(frozen=True)
+class Costs:
+    """One variant's seconds on one worker: for a step of each stage, and by suite for one split of one dataset."""
+
+    steps: list[float]
+    splits: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user fixed. The budget decides the rest."""
+
+    seeds: int | None = None
+    splits: int | None = None
+    milestones: int | None = None
+
+
+def coverage_of(suite: Suite, n_fits: float, splits: int | None) -> Coverage:
+    """About `n_fits` splits. A real suite is never cut to some of its datasets, which are what a verdict counts."""
+    n_datasets, most_splits = len(suite.official_splits), max(suite.official_splits.values())
+    if suite.name != SYNTHETIC:
+        return Coverage(n_datasets, min(splits or max(int(n_fits / n_datasets), 1), most_splits))
+    rounds = max(int(n_fits / most_splits / len(GENERATORS)), 2)
+    return Coverage(min(rounds * len(GENERATORS), n_datasets), most_splits)
+
+
+def unhurried_coverage(suite: Suite, splits: int | None) -> Coverage:
+    """Where nothing was timed: one split of each dataset, or as many synthetic tasks."""
+    return coverage_of(suite, len(suite.official_splits), splits)
+
+
+def untimed_schedule(contenders: Sequence[Contender], suites: Sequence[Suite], seeds: int, wishes: Wishes) -> Schedule:
+    """For a user who has fixed both the steps and the seeds."""
+    coverage = {suite.name: unhurried_coverage(suite, wishes.splits) for suite in suites}
+    milestones = FEWEST_MILESTONES if wishes.milestones is None else wishes.milestones
+    return Schedule({}, seeds, coverage, milestones, len(suites[0].official_splits)).training(contenders)
+
+
+def with_tables(contenders: Sequence[Contender], n_tables: int) -> list[Contender]:
+    """Variants see equally many tables, even where their steps are of unequal size."""
+
+    def sized(each: Contender) -> Contender:
+        return each.under(each.recipe.with_steps([max(n_tables // each.recipe.stages[0].tables_per_step, 1)]))
+
+    return [each if each.has_length else sized(each) for each in contenders]
+
+
+@dataclass(frozen=True)
+class Budget:
+    contenders: Sequence[Contender]
+    costs: Mapping[str, Costs]
+    suites: Sequence[Suite]
+    n_workers: int
+    # Those that are left for the work, and those that starting up and the report take besides.
+    seconds: float
+    overhead: float
+
+    def fit(self, wishes: Wishes) -> Schedule:
+        """The first design in which every model sees enough tables to learn from."""
+        designs, fewest = list(self._designs(wishes)), self._fewest_tables()
+        for design in designs:
+            if (n_tables := self._most_tables(design)) >= fewest:
+                return design.training(with_tables(self.contenders, n_tables))
+        minutes = math.ceil((self.forecast(designs[0], fewest) / PLANNED_SHARE + self.overhead) / 60)
+        if all(each.has_length for each in self.contenders):
+            raise UserError(f"These steps do not fit the time. Give --minutes {minutes}, or set fewer steps.")
+        quicker = ", or use --arch swiftlet or --init MODEL" if fewest > FEWEST_TABLES else ", or more --jobs"
+        raise UserError(
+            f"The time is too short to learn anything: each model needs at least {fewest:,} tables, and its scores.\n"
+            f"Give --minutes {minutes} or more{quicker}."
+        )
+
+    def forecast(self, design: Schedule, n_tables: int) -> float:
+        """Seconds until the last job ends, each going to the worker that is free first."""
+        models, curves = [], []
+        for each in with_tables(self.contenders, n_tables):
+            costs = self.costs[each.name]
+            training = sum(stage.steps * cost for stage, cost in zip(each.recipe.stages, costs.steps, strict=True))
+            scoring = sum(costs.splits[name] * part.datasets * part.splits for name, part in design.suites.items())
+            models.append(training + scoring)
+            curves.append(design.milestones * design.curve_datasets * costs.splits[self.suites[0].name])
+        free_at, trained_at = [0.0] * self.n_workers, []
+        for seconds in models * design.seeds:
+            trained_at.append(free_at[0] + seconds)
+            heapq.heapreplace(free_at, trained_at[-1])
+        for ready, seconds in sorted(zip(trained_at, curves * design.seeds, strict=True)):
+            heapq.heapreplace(free_at, max(free_at[0], ready) + seconds)
+        return max(free_at)
+
+    def _most_tables(self, design: Schedule) -> int:
+        allowed = PLANNED_SHARE * self.seconds
+        return bisect_right(range(1, _MOST_TABLES), allowed, key=lambda n_tables: self.forecast(design, n_tables))
+
+    def _fewest_tables(self) -> int:
+        from_chance = any(each.recipe.arch in STARTS_AT_CHANCE and each.trunk is None for each in self.contenders)
+        return FEWEST_TABLES_FROM_CHANCE if from_chance else FEWEST_TABLES
+
+    def _seconds_a_model(self, seeds: int) -> float:
+        return PLANNED_SHARE * self.seconds * min(self.n_workers / (seeds * len(self.contenders)), 1)
+
+    def _designs(self, wishes: Wishes) -> Iterator[Schedule]:
+        """The best first; then with less, as far as the user left that open."""
+        seeds = max(count for least, count in SEEDS.items() if max(self._seconds_a_model(SEEDS[0]), 0) >= least)
+        seeds = wishes.seeds or max(seeds, min(self.n_workers // len(self.contenders), MOST_SEEDS_FOR_IDLE_WORKERS))
+        # How many splits of each suite the slowest variant could score in all of a model's time.
+        n_fits = {
+            suite.name: self._seconds_a_model(seeds) / max(each.splits[suite.name] for each in self.costs.values())
+            for suite in self.suites
+        }
+        suites = {each.name: coverage_of(each, FINAL_SHARE * n_fits[each.name], wishes.splits) for each in self.suites}
+        n_datasets, for_curve = len(self.suites[0].official_splits), MILESTONE_SHARE * n_fits[self.suites[0].name]
+        milestones = min(max(int(for_curve / n_datasets), FEWEST_MILESTONES), MOST_MILESTONES)
+        milestones = milestones if wishes.milestones is None else wishes.milestones
+        curve_datasets = min(max(int(for_curve / max(milestones, 1)), FEWEST_CURVE_DATASETS), n_datasets)
+        best = Schedule({}, seeds, suites, milestones, curve_datasets)
+        yield best
+        for fewer in (4, 3, 2):
+            yield replace(best, seeds=wishes.seeds or fewer, milestones=wishes.milestones or 0)

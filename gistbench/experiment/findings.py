@@ -1,0 +1,86 @@
+"""What an experiment found. The figures are `report`'s own, from the results on the disk."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from analysis.report.contents import TABLES, build_report
+from analysis.report.document import Document
+from analysis.report.formats import to_json, to_text
+from analysis.report.study import Study
+from analysis.stats.verdict import PairedComparison
+from gistbench.experiment.plan import RESULTS
+from gistbench.harness.results.loading import load_results
+
+# Those of them that the results allow. A leaderboard would only rank seeds.
+_TABLES = ("paired", "log-loss", "generators", "curves", "gain", "equal-cost", "noise", "paired-breakdown")
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The outcome of `experiment`. As text, it is the report that the command prints.
+
+    Attributes
+    ----------
+    folder : Path
+        Holds the plan, the runs and the results.
+    verdicts : list of dict
+        As in `--format json`: `variant`, `suite`, `change`, `low`, `high` and `detectable`.
+    comparisons : dict
+        By variant and suite, all that `paired_comparison` would return.
+    results : DataFrame
+        Every score, as `load_results` gives them.
+    left_out : dict
+        Each variant that has no verdict because it diverged, failed or ran out of time, with the reason.
+    """
+
+    folder: Path
+    left_out: dict[str, str]
+    # By name, what `report --compare` takes for each variant that has models; the control first.
+    _selectors: Mapping[str, str] = field(repr=False)
+    _suites: Sequence[str] = field(repr=False)
+    _by_log_loss: bool = field(repr=False)
+    _notes: Sequence[str] = field(repr=False)
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        return load_results(self.folder / RESULTS)
+
+    @cached_property
+    def study(self) -> Study | None:
+        """None where fewer than two variants have a model."""
+        return Study(self.results, self._selectors, by_log_loss=self._by_log_loss) if len(self._selectors) > 1 else None
+
+    @property
+    def comparisons(self) -> dict[tuple[str, str], PairedComparison]:
+        return {(each.variant, each.suite): each.result for each in self.study.contests} if self.study else {}
+
+    @property
+    def verdicts(self) -> list[dict[str, Any]]:
+        return json.loads(to_json(self.document(["paired"])))["verdicts"]
+
+    @property
+    def has_faults(self) -> bool:
+        return bool(self.left_out) or any(any(each.failed_splits) for each in self.comparisons.values())
+
+    def document(self, tables: Sequence[str] = (), full: bool = False) -> Document:
+        report = Document([], {}, [])
+        if study := self.study:
+            names = tables or [name for name in _TABLES if not full and any(TABLES[name].build(study))]
+            report = build_report(study, names, full)
+        unjudged = [(name, suite) for name in self.left_out for suite in self._suites]
+        return replace(report, notes=[*self.left_out.values(), *self._notes, *report.notes], unjudged=unjudged)
+
+    def report_command(self) -> str:
+        metric = ["--metric", "log-loss"] * self._by_log_loss
+        where = ["--results", str(self.folder / RESULTS)]
+        return shlex.join(["gistbench", "report", *where, *metric, "--compare", *self._selectors.values()])
+
+    def __str__(self) -> str:
+        return to_text(self.document())

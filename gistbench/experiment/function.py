@@ -1,0 +1,81 @@
+"""`gistbench.experiment`, for Python."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from gistbench._errors import UserError
+from gistbench.experiment.budget import Wishes
+from gistbench.experiment.conduct import Means, conduct
+from gistbench.experiment.findings import Findings
+from gistbench.experiment.variants import Question
+
+
+def experiment(
+    arms: str | Sequence[str],
+    *,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    minutes: float = 30,
+    seeds: int | None = None,
+    arch: str | None = None,
+    init: str | os.PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    suites: str | Sequence[str] = (),
+    splits: int | None = None,
+    milestones: int | None = None,
+    metric: str = "auc",
+    jobs: int | None = None,
+    ray: str | None = None,
+    device: str = "auto",
+    out: str | os.PathLike | None = None,
+    verbose: bool = True,
+) -> Findings:
+    """Train matched variants over several seeds, score them, and judge each against the first.
+
+    Parameters
+    ----------
+    arms : str or list of str
+        "hard", "gist", "channel" or "label=file.py:function".
+    vary : dict, optional
+        Settings with the values to compare, such as `{"beta": [0.15, 0.3]}`.
+    settings : dict, optional
+        Settings for all variants, as `--set` gives them: `{"steps": 500, "sizes.solvers": "ak"}`.
+    minutes, seeds, arch, init, suites, splits, milestones, metric, jobs, ray, device, out
+        As the flags of `gistbench experiment`.
+    verbose : bool
+        Print the report.
+
+    Returns
+    -------
+    Findings
+        With `verdicts`, `comparisons`, `results`, `left_out` and `folder`.
+    """
+    started = time.monotonic()
+    if not (isinstance(minutes, Real) and 0 < float(minutes) < float("inf")):
+        raise UserError(f"minutes must be a positive number; got {minutes!r}.")
+    counts = (("seeds", seeds, 1), ("splits", splits, 1), ("milestones", milestones, 0), ("jobs", jobs, 1))
+    for name, count, least in counts:
+        if count is not None and not (isinstance(count, Integral) and int(count) >= least):
+            raise UserError(f"{name} must be a whole number of at least {least}; got {count!r}.")
+    if metric not in ("auc", "log-loss"):
+        raise UserError(f"metric must be 'auc' or 'log-loss'; got {metric!r}.")
+    question = Question(
+        _as_list(arms),
+        {name: _as_list(values) for name, values in (vary or {}).items()},
+        {**(settings or {}), **({"arch": arch} if arch else {})},
+        None if init is None else os.fspath(init),
+    )
+    wishes = Wishes(*(None if count is None else int(count) for count in (seeds, splits, milestones)))
+    folder = None if out is None else Path(out).expanduser()
+    means = Means(float(minutes), started, jobs, ray, device)
+    findings = conduct(question, means, wishes, _as_list(suites), folder, by_log_loss=metric == "log-loss")
+    if verbose:
+        print(findings, end="")
+    return findings
+
+
+def _as_list(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]

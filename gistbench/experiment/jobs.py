@@ -1,0 +1,158 @@
+"""What a worker does. A job reads and writes only below the folder that it is given, so it can run on any machine."""
+
+import random
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from gistbench.experiment.budget import Costs
+from gistbench.experiment.plan import RESULTS, RUNS, SCORING, Coverage
+from gistbench.experiment.variants import Contender
+from gistbench.harness.data.dataset import Dataset
+from gistbench.harness.data.sources import Source
+from gistbench.harness.data.suites.catalogue import find_suite
+from gistbench.harness.methods.method import Method, Options
+from gistbench.harness.methods.pretrained import pretrained
+from gistbench.harness.results.store import ResultStore
+from gistbench.harness.running.evaluation import Assignment, evaluate
+from gistbench.harness.running.plan import Scope, plan_run
+from gistbench.harness.running.runner import score_models
+from gistbench.models.architectures import build_network
+from gistbench.models.checkpoint import save_checkpoint
+from gistbench.models.device import choose_device
+from training.data import STEPS_PER_PASS
+from training.hardware import Hardware
+from training.plan import seconds_per_step
+from training.run_folder import Run, RunFolder
+from training.train import train
+
+# Loading a split, storing its result and the run's record, over the time to fit and to predict.
+_HARNESS_FACTOR = 1.15
+
+
+class _KeptSource(Source):
+    """A worker scores many models on the same small tables."""
+
+    def load(self, name: str) -> Dataset:
+        return super().load(name) if self.suite.remote else _packaged_dataset(self.suite.name, name)
+
+
+@cache
+def _packaged_dataset(suite: str, name: str) -> Dataset:
+    return Source(find_suite(suite)).load(name)
+
+
+def _source(suite: str, n_datasets: int | None = None) -> Source:
+    found = find_suite(suite)
+    return _KeptSource(found, chosen=list(found.official_splits)[:n_datasets])
+
+
+def _method(checkpoint: Path, run: Run, device: str) -> Method:
+    return pretrained(str(checkpoint), Options(members=1, device=device, archs=(run.architecture,)))
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Times a variant on throwaway networks. It also compiles what the worker will need, and shows early mistakes."""
+
+    contender: Contender
+    suites: Sequence[str]
+    # About how long each measurement may take.
+    allowance: float
+    reads: Sequence[Path] = ()
+
+    def __call__(self, root: Path, device: str) -> Costs:
+        hardware = Hardware(choose_device(device))
+        with tempfile.TemporaryDirectory(prefix="gistbench-") as scratch:
+            run, checkpoint = self.contender.run, Path(scratch, "untrained.safetensors")
+            steps = []
+            for stage in run.recipe.stages:
+                alone = replace(run, recipe=replace(run.recipe, stages=(replace(stage, steps=STEPS_PER_PASS),)))
+                # Code is compiled when a table first needs it, which can be many steps in.
+                seconds_per_step(alone, hardware, self.allowance)
+                steps.append(seconds_per_step(alone, hardware, self.allowance))
+            network = build_network(run.architecture, run.recipe.sizes)
+            save_checkpoint(checkpoint, network, run.architecture.card(run.recipe.sizes))
+            method = _method(checkpoint, run, device)
+            return Costs(steps, {suite: self._seconds_a_split(method, _source(suite)) for suite in self.suites})
+
+    def _seconds_a_split(self, method: Method, source: Source) -> float:
+        seconds: list[float] = []
+        for name in random.Random(0).sample(source.names, len(source.names)):
+            dataset, began = source.load(name), time.monotonic()
+            evaluate(method, dataset, Assignment.of(dataset, 0, source.suite.scoring))
+            seconds.append(time.monotonic() - began)
+            # The first loads libraries, and does not count.
+            if len(seconds) > 3 and (sum(seconds[1:]) > self.allowance or len(seconds) > 30):
+                break
+        return _HARNESS_FACTOR * statistics.fmean(seconds[1:] or seconds)
+
+
+@dataclass(frozen=True)
+class ModelJob:
+    """Train one variant at one seed and score its last weights; or, afterwards, score its milestones."""
+
+    contender: Contender
+    seed: int
+    suites: Mapping[str, Coverage]
+    is_curve: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.contender.slug}-seed{self.seed}"
+
+    @property
+    def reads(self) -> list[Path]:
+        return [Path(RUNS, self.label)]
+
+    @property
+    def scratch(self) -> Path:
+        """Scores wait here until all are there: a model that had only some would shrink every comparison to them."""
+        return Path(SCORING, self.label + "-milestones" * self.is_curve)
+
+    def __call__(self, root: Path, device: str) -> None:
+        if not self.is_curve:
+            with self.contender.run_at(self.seed, root / RUNS / self.label) as run:
+                if train(run, Hardware(choose_device(device))) is not None:
+                    raise InterruptedError("a signal stopped it")
+        methods = self._methods(root, device)
+        for source, scope in self._scopes():
+            score_models(methods, source, root / self.scratch, scope, in_process=True, keep_probabilities=False)
+
+    def is_done(self, root: Path) -> bool:
+        """Asked of the files themselves, so that it holds after any kill, and when the code that predicts changes."""
+        if not all(path.exists() for path in self._checkpoints(root).values()):
+            return False
+        methods, store = self._methods(root, "cpu"), ResultStore(root / RESULTS)
+        return not any(plan_run(source, methods, store, scope).pending for source, scope in self._scopes())
+
+    def publish(self, root: Path) -> None:
+        """The run's record goes first, since a results folder must name every score in it."""
+        scratch = root / self.scratch
+        for kind in ("methods", "runs", "scores"):
+            for file in sorted((scratch / kind).rglob("[!.]*.json")):
+                target = root / RESULTS / file.relative_to(scratch)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
+        shutil.rmtree(scratch)
+
+    def _checkpoints(self, root: Path) -> dict[str, Path]:
+        run, folder = self.contender.run, RunFolder(root / RUNS / self.label)
+        name = run.label(self.contender.arm, self.seed)
+        if self.is_curve:
+            return {f"{self.label}-step{step}": folder.milestone(name, step) for step in run.milestones}
+        return {self.label: folder.final(name)}
+
+    def _methods(self, root: Path, device: str) -> dict[str, Method]:
+        return {
+            label: replace(_method(path, self.contender.run, device), is_milestone=self.is_curve)
+            for label, path in self._checkpoints(root).items()
+        }
+
+    def _scopes(self) -> list[tuple[Source, Scope]]:
+        return [(_source(suite, covered.datasets), Scope(covered.splits)) for suite, covered in self.suites.items()]

@@ -1,0 +1,96 @@
+"""An experiment's folder, and the one file of its own in it.
+
+plan.json               the variants' recipes, the seeds, and what each model is scored on
+runs/VARIANT-seedN/     an ordinary training run, of one model
+results/                ordinary results
+scoring/                results on their way there
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+from gistbench._errors import UserError
+from gistbench.experiment.variants import Contender
+from gistbench.harness.data.records import digest_of, read_record, write_record
+from training.recipe import recipe_from_settings
+
+FORMAT_VERSION = 1
+PLAN_FILE, RUNS, RESULTS, SCORING = "plan.json", "runs", "results", "scoring"
+# Each milestone has seen this share of the tables of the next.
+MILESTONE_RATIO = 1 / 3
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of a suite the finished models are scored on: its first datasets, and their first splits."""
+
+    datasets: int
+    splits: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Fixed before any model is trained. Later commands may only add seeds and suites."""
+
+    # By variant, the control first: its `identity`, and its `recipe` in full.
+    variants: dict[str, dict[str, Any]]
+    seeds: int
+    suites: dict[str, Coverage]
+    # The earlier points of a learning curve are scored on one split of so many datasets of the first suite.
+    milestones: int
+    curve_datasets: int
+    # By variant, where it happened. Training is deterministic, so it would happen again.
+    diverged: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        record = read_record(folder / PLAN_FILE, FORMAT_VERSION, "Restore it, or choose another --out.")
+        suites = {name: Coverage(**coverage) for name, coverage in record["suites"].items()}
+        return cls(**{each.name: record[each.name] for each in fields(cls)} | {"suites": suites})
+
+    def write(self, folder: Path) -> None:
+        write_record(folder / PLAN_FILE, asdict(self), FORMAT_VERSION)
+
+    @property
+    def curve_suite(self) -> dict[str, Coverage]:
+        return {next(iter(self.suites)): Coverage(self.curve_datasets, 1)}
+
+    def training(self, contenders: Sequence[Contender]) -> Self:
+        variants = {each.name: {"identity": each.identity, "recipe": each.recipe.to_settings()} for each in contenders}
+        return replace(self, variants=variants)
+
+    def applied_to(self, contenders: Sequence[Contender]) -> list[Contender]:
+        """With the stored recipes, so that an experiment goes on as it began whatever the defaults have become."""
+        planned = []
+        for each in contenders:
+            recipe = recipe_from_settings(self.variants[each.name]["recipe"])
+            steps = {round(recipe.steps * MILESTONE_RATIO**n) for n in range(1, self.milestones + 1)}
+            planned.append(replace(each, run=replace(each.run, recipe=recipe, milestones=sorted(steps - {0}))))
+        return planned
+
+
+def default_folder(contenders: Sequence[Contender]) -> Path:
+    """The same command finds the same folder, and an edit to the user's code starts another."""
+    arms = "-".join(dict.fromkeys(each.arm.name for each in contenders))[:60]
+    return Path("experiments", f"{arms}-{digest_of([each.identity for each in contenders])[:6]}")
+
+
+def stored_schedule(folder: Path, contenders: Sequence[Contender]) -> Schedule | None:
+    """None where the folder is free for a new experiment."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Give --out a folder.")
+    if not (folder / PLAN_FILE).exists():
+        if taken := [name for name in (RUNS, RESULTS) if (folder / name).exists()]:
+            raise UserError(f"{folder} has {taken[0]}/ of something other than an experiment. Choose another --out.")
+        return None
+    schedule = Schedule.read(folder)
+    if list(schedule.variants) != [each.name for each in contenders]:
+        raise UserError(f"{folder} holds an experiment on {' and '.join(schedule.variants)}. Choose another --out.")
+    if changed := [each.name for each in contenders if schedule.variants[each.name]["identity"] != each.identity]:
+        raise UserError(
+            f"The settings or the code of {changed[0]} have changed since {folder} was started.\n"
+            "Restore them to go on with it, or choose another --out."
+        )
+    return schedule

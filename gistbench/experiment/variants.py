@@ -1,0 +1,199 @@
+"""From what a user asks to the variants that answer it. Mistakes are refused here, before anything is trained."""
+
+import itertools
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gistbench._errors import UserError
+from gistbench.experiment.recipes import DEFAULT_ARCH, OPEN_STEPS, short_recipe
+from gistbench.experiment.settings import as_toml
+from gistbench.harness.data.records import digest_of
+from gistbench.models.card import read_card
+from gistbench.models.catalogue import locate_checkpoint
+from prior.arms import Arm
+from prior.config import PriorConfig
+from training.hardware import Hardware
+from training.plan import Request, plan_run
+from training.recipe import Recipe, Stage
+from training.run_folder import Run, RunFolder
+
+# These can be set and varied, but are no part of a recipe's settings.
+_BESIDE_RECIPE = ("arch", "loss", "beta")
+DEFAULT_LOSS = "default"
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is compared. The budget, the hardware and the suites may all change while it stays the same."""
+
+    arms: Sequence[str]
+    vary: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    init: str | None = None
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A variant: one arm under one recipe. It holds all its code and weights, so it can train on any machine."""
+
+    name: str
+    run: Run
+    # Of all that the user chose for it, their code included. It tells whether a folder holds this very variant.
+    identity: str
+    trunk: bytes | None = field(default=None, repr=False)
+
+    @property
+    def arm(self) -> Arm:
+        return self.run.arms[0]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.run.recipe
+
+    @property
+    def has_length(self) -> bool:
+        return self.recipe.stages[0].steps != OPEN_STEPS
+
+    @property
+    def slug(self) -> str:
+        return re.sub(r"[^\w.+-]+", "-", self.name)[:80].strip("-")
+
+    def under(self, recipe: Recipe) -> "Contender":
+        return replace(self, run=replace(self.run, recipe=recipe))
+
+    @contextmanager
+    def run_at(self, seed: int, folder: Path) -> Iterator[Run]:
+        run = replace(self.run, folder=RunFolder(folder), seeds=[seed], roster={**self.run.roster, "seeds": [seed]})
+        with tempfile.TemporaryDirectory(prefix="gistbench-") as scratch:
+            if self.trunk is not None:
+                (trunk := Path(scratch, "trunk.safetensors")).write_bytes(self.trunk)
+                run = replace(run, parents={run.label(self.arm, seed): trunk})
+            yield run
+
+
+def find_contenders(question: Question, command: str = "") -> list[Contender]:
+    """Each arm at each combination of values; the first is the control. An arm that a setting cannot reach is one."""
+    _check(question)
+    trunk = _trunk(question.init) if question.init else None
+    fixed = {"arch": None if trunk else DEFAULT_ARCH, **question.settings}
+    found: dict[str, Contender] = {}
+    for values in itertools.product(*question.vary.values()):
+        varied = dict(zip(question.vary, values, strict=True))
+        chosen = fixed | varied
+        archs = question.vary.get("arch", [fixed["arch"] or (trunk and read_card(trunk).arch)])
+        run = _plan(question.arms, chosen, archs, trunk, command)
+        for text, arm in zip(question.arms, run.arms, strict=True):
+            terms = [arm.name] if len(question.arms) > 1 else []
+            terms += [f"{name}={_shown(value)}" for name, value in varied.items() if _reaches(name, arm)]
+            name = ",".join(terms) or arm.name
+            found.setdefault(name, _contender(name, run, text, arm, chosen, trunk))
+    contenders = list(found.values())
+    _require_distinct(contenders, question)
+    return contenders
+
+
+def _check(question: Question) -> None:
+    if len(question.arms) < 2 and not question.vary:
+        raise UserError("An experiment needs two variants. Name two arms, as in `hard gist`, or add --vary NAME=A,B.")
+    if not question.arms:
+        raise UserError("Name the arm to train, such as gist.")
+    for name, values in {"An experiment": question.arms, **question.vary}.items():
+        if twice := [value for value in values if list(values).count(value) > 1]:
+            raise UserError(f"{name} has {twice[0]!r} twice, and identical variants cannot differ. Give each once.")
+    for name, values in question.vary.items():
+        if len(values) < 2:
+            raise UserError(f"--vary {name} needs two values or more, the control's first. For one, use --set.")
+        if _in_recipe(name) in map(_in_recipe, question.settings):
+            raise UserError(f"{name} is both set and varied. Leave out one of the two.")
+
+
+def _trunk(name: str) -> Path:
+    if not (folder := Path(name).expanduser()).is_dir():
+        return locate_checkpoint(name)
+    if len(finals := sorted(folder.glob("final/*.safetensors"))) != 1:
+        raise UserError(
+            f"All variants branch from one model, and {folder}/final has {len(finals)}. Give --init a file."
+        )
+    return finals[0]
+
+
+def _in_recipe(name: str) -> str:
+    """An experiment has one stage, whose settings need no number."""
+    return f"stages.1.{name}" if name in (each.name for each in fields(Stage)) else name
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else as_toml(value)
+
+
+def _reaches(name: str, arm: Arm) -> bool:
+    if name.startswith("arm."):
+        return name.removeprefix("arm.") in arm.arguments
+    return name not in ("beta", "prior.policy", "prior.max_std") or arm.beta is not None
+
+
+def _plan(arms: Sequence[str], chosen: dict[str, Any], archs: Sequence[Any], trunk: Path | None, command: str) -> Run:
+    for name in ("arch", "loss"):
+        if not isinstance(chosen.get(name), str | None):
+            raise UserError(f"{name} must be a name, or FILE.py:NAME; got {chosen[name]!r}.")
+    defaults = short_recipe(chosen["arch"], archs, has_trunk=trunk is not None)
+    changes = [(_in_recipe(name), value) for name, value in chosen.items() if name not in _BESIDE_RECIPE]
+    with tempfile.TemporaryDirectory(prefix="gistbench-") as empty:
+        request = Request(
+            Path(empty),
+            changes=[f"{name}={as_toml(value)}" for name, value in [*defaults.items(), *changes]],
+            init=[str(trunk)] if trunk else [],
+            command=command,
+            arch=chosen["arch"],
+            loss=None if chosen.get("loss") == DEFAULT_LOSS else chosen.get("loss"),
+            arms=arms,
+            betas=[chosen.get("beta", PriorConfig.beta)],
+        )
+        run = plan_run(request, Hardware(torch.device("cpu")))
+    if len(run.recipe.stages) > 1 and run.recipe.stages[0].steps == OPEN_STEPS:
+        raise UserError("--minutes sets the length of one stage only. With several, give each its steps.")
+    return run
+
+
+def _contender(name: str, run: Run, text: str, arm: Arm, chosen: dict[str, Any], trunk: Path | None) -> Contender:
+    recipe = replace(run.recipe, arm=dict(arm.arguments))
+    alone = replace(run, recipe=recipe, arms=[arm], roster={**run.roster, "arms": [text]}, probe_steps=(), parents={})
+    settings = {_in_recipe(key): as_toml(value) for key, value in chosen.items() if key not in _BESIDE_RECIPE}
+    code = [arm.code_digest, recipe.arch_code, recipe.loss_code, recipe.prior_code]
+    identity = digest_of([name, arm.name, arm.beta, recipe.arch, recipe.parent, code, settings])
+    return Contender(name, alone, identity, trunk.read_bytes() if trunk else None)
+
+
+def _require_distinct(contenders: Sequence[Contender], question: Question) -> None:
+    for name in question.vary:
+        if not any(_reaches(name, each.arm) for each in contenders):
+            raise UserError(f"{name} has no effect on the arm {contenders[0].arm.name}. Vary it for another arm.")
+    for first, second in itertools.combinations(contenders, 2):
+        laws = [(each.arm.code_digest or each.arm.name, each.arm.beta, each.recipe.digest) for each in (first, second)]
+        if laws[0] == laws[1]:
+            raise UserError(f"{first.name} and {second.name} would train identical models. Change or drop one.")
+        if first.slug.lower() == second.slug.lower():
+            raise UserError(f"{first.name} and {second.name} would share a folder's name. Give one a name of its own.")
+
+
+def selectors(contenders: Sequence[Contender]) -> dict[str, str]:
+    """By name, what `report --compare` takes to pick each variant's models and no others."""
+
+    def differ(values: Iterator[object]) -> bool:
+        return len(set(values) - {None}) > 1
+
+    by_arch = differ(each.recipe.arch for each in contenders)
+    by_recipe = differ(each.recipe.digest for each in contenders)
+    by_beta = differ(each.arm.beta for each in contenders)
+    chosen = {}
+    for each in contenders:
+        terms = [each.arm.name, *[f"arch={each.recipe.arch}"] * by_arch, *[f"recipe={each.recipe.digest}"] * by_recipe]
+        chosen[each.name] = ",".join(terms + [f"beta={each.arm.beta}"] * (by_beta and each.arm.beta is not None))
+    return chosen

@@ -1,0 +1,185 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import gistbench
+from gistbench import load_results
+from gistbench._errors import UserError
+from gistbench.experiment.jobs import ModelJob
+from gistbench.experiment.plan import Schedule
+from gistbench.models.card import read_card
+
+ARMS = ("experiment", "clear=own.py:blobs", "noise=own.py:noise")
+SHORT = ("--set=steps=9", "--format=json")
+
+
+def labels(jobs):
+    return [job.scratch.name for job in jobs]
+
+
+def test_it_finds_a_harm_resumes_takes_more_seeds_and_agrees_with_report(cli, tiny, ran):
+    status, output, log = cli(*ARMS, *tiny, *SHORT, "--seeds=2")
+    assert status == 0, log
+    # Curves come last, so that a budget that runs out costs them first.
+    assert labels(ran)[:5] == ["clear-seed0", "noise-seed0", "clear-seed1", "noise-seed1", "clear-seed0-milestones"]
+    assert {row["tables_seen"] for row in json.loads(output)["tables"]["curves"]} == {1, 3, 9}
+
+    ran.clear()
+    assert cli(*ARMS, *tiny, *SHORT)[1] == output
+    assert ran == []
+
+    status, output, log = cli(*ARMS, *tiny, *SHORT, "--seeds=3")
+    assert labels(ran) == ["clear-seed2", "noise-seed2", "clear-seed2-milestones", "noise-seed2-milestones"]
+    (verdict,) = json.loads(output)["verdicts"]
+    assert (verdict["variant"], verdict["suite"]) == ("noise", "screen")
+    assert verdict["low"] < verdict["change"] < verdict["high"]
+    assert verdict["change"] > 0.1
+    report = shlex.split(log[log.index("gistbench report") :])[1:]
+    assert json.loads(cli(*report, "--format=json")[1])["verdicts"] == [verdict]
+
+    assert "already" in cli(*ARMS, *tiny, *SHORT, "--seeds=2")[2]
+    Path("own.py").write_text(Path("own.py").read_text() + "# An edit.\n")
+    assert "code of clear have changed" in cli(*ARMS, *tiny, *SHORT)[2]
+
+
+def test_a_variant_that_diverges_is_reported_and_the_rest_finish(cli, tiny, ran):
+    vary = ("--vary=loss=default,own.py:explodes", "--seeds=2", "--milestones=0")
+    status, output, _ = cli(*ARMS, *tiny, *SHORT, *vary)
+    document = json.loads(output)
+    assert status == 1
+    assert {each["variant"]: each["change"] is None for each in document["verdicts"]} == {
+        "noise,loss=default": False,
+        "clear,loss=own.py:explodes": True,
+        "noise,loss=own.py:explodes": True,
+    }
+    assert "clear,loss=own.py:explodes diverged" in document["notes"][0]
+    assert len(ran) == 2 * 2 + 2
+    assert cli(*ARMS, *tiny, *SHORT, *vary)[:2] == (1, output)
+    assert len(ran) == 2 * 2 + 2
+
+
+def test_without_its_control_the_next_variant_stands_in(cli, tiny, ran):
+    arms = ("experiment", "broken=own.py:fragile", *ARMS[1:])
+    status, output, _ = cli(*arms, *tiny, "--set=steps=2", "--seeds=1", "--milestones=0")
+    assert status == 1
+    assert "KeyError" in output
+    assert "In the place of broken, the control is clear" in output
+
+
+def test_the_budget_stops_the_work_and_the_same_command_goes_on(cli, tiny, ran, monkeypatch):
+    clock, run_job, lost = time.monotonic, ModelJob.__call__, []
+
+    def take_ten_minutes(*arguments):
+        run_job(*arguments)
+        lost.append(600)
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(lost))
+    monkeypatch.setattr(ModelJob, "__call__", take_ten_minutes)
+    command = (*ARMS, *tiny, "--set=steps=2", "--seeds=2", "--milestones=0")
+    status, output, _ = cli(*command, "--minutes=5")
+    assert (status, len(ran)) == (1, 1)
+    assert "noise had no finished model when the time ran out" in output
+    status, output, _ = cli(*command, "--minutes=5")
+    assert (status, len(ran)) == (0, 2)
+    assert "The time ran out before clear-seed1, noise-seed1" in output.replace(" and ", ", ")
+    assert "variance of 2 training seeds" in " ".join(cli(*command)[1].split())
+    assert labels(ran) == ["clear-seed0", "noise-seed0", "clear-seed1", "noise-seed1"]
+
+
+def test_timing_refuses_a_short_budget_before_anything_is_written(cli, tiny, ran):
+    status, _, log = cli(*ARMS, *tiny, "--minutes=0.08")
+    assert status == 2
+    assert "to learn anything" in log
+    assert "Give --minutes" in log
+    assert not Path("out").exists()
+
+
+def test_from_python_a_branch_varies_an_argument_of_its_arm(ran, capsys):
+    small = {"min_rows": 40, "max_rows": 40, "max_features": 4, "groups_per_step": 1, "steps": 2}
+    common = {"arch": "own.py:Means", "settings": small, "seeds": 1, "milestones": 0}
+    first = gistbench.experiment("clear=own.py:blobs", vary={"arm.spread": [3, 0.5]}, **common)
+    assert capsys.readouterr().out == str(first)
+    assert first.folder.parent == Path("experiments")
+    assert first.verdicts[0]["change"] == first.comparisons["arm.spread=0.5", "screen"].change
+    assert first.results.equals(load_results(first.folder / "results"))
+
+    trunk = first.folder / "runs" / "arm.spread-3-seed0"
+    branch = gistbench.experiment(ARMS[1:], init=trunk, verbose=False, **common)
+    assert "Both branch from one trunk" in branch.comparisons["noise", "screen"].verdict
+    cards = map(read_card, branch.folder.glob("runs/*/final/*.safetensors"))
+    assert [card.training["tables_seen"] for card in cards] == [16, 16]
+    with pytest.raises(UserError, match="seeds must be a whole number"):
+        gistbench.experiment(["hard", "gist"], seeds=0)
+
+
+def test_the_name_stays_the_function_once_its_package_is_imported():
+    assert "gistbench.experiment.plan" in sys.modules
+    from gistbench import experiment
+
+    assert experiment.__name__ == "experiment"
+    assert experiment is gistbench.experiment
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("hard", "needs two variants"),
+        ("hard hard", "'hard' twice"),
+        ("hard soft", "Unknown arm 'soft'"),
+        ("a=own.py:blobs b=own.py:blobs", "would train identical models"),
+        ("gist --vary lr=0.1,0.2", "'lr' is not a setting"),
+        ("gist --vary sizes.depth=1,2", "has no size 'depth'"),
+        ("gist --vary learning_rate=0.1", "needs two values"),
+        ("gist --vary learning_rate=0.1,0.10", "0.1 twice"),
+        ("gist --vary learning_rate=0.1,fast", "learning_rate must be a number"),
+        ("gist --vary recompute=true,false", "would train identical models"),
+        ("gist --vary reuse", "NAME=A,B"),
+        ("gist --vary beta=0.1,high", "beta"),
+        ("gist --vary steps=5,9 --set stages.1.steps=3", "both set and varied"),
+        ("gist --vary arch=swiftlet,resnet", "Unknown architecture 'resnet'"),
+        ("gist --vary arm.spread=1,2", "no arm of your own takes"),
+        ("hard --vary beta=0.1,0.3", "no effect on the arm hard"),
+        ("hard gist --suite mnist", "Unknown suite"),
+        ("hard gist --suite tabarena", "gistbench fetch tabarena"),
+        ("hard gist --init missing", "missing"),
+        ("hard gist --device tpu9", "not available"),
+        ("hard gist --out own.py", "is a file"),
+    ],
+)
+def test_bad_input_is_refused_before_training(cli, arguments, message):
+    status, output, log = cli("experiment", *arguments.split())
+    assert (status, output) == (2, "")
+    assert message in log
+    assert not Path("experiments").exists()
+
+
+def test_a_plan_of_a_later_format_is_refused(cli):
+    Path("out").mkdir()
+    Path("out/plan.json").write_text('{"format_version": 2}')
+    assert "newer than this gistbench reads" in cli("experiment", "hard", "gist", "--out=out")[2]
+
+
+def test_a_killed_command_leaves_no_worker_and_resumes(cli, tiny, request):
+    command = [*ARMS, *tiny, "--set=steps=2", "--seeds=1", "--milestones=0", "--suite=starter", "--jobs=1"]
+    variables = os.environ | {"PYTHONPATH": str(Path(gistbench.__file__).parents[1])}
+    arguments = [sys.executable, "-m", "gistbench", *command]
+    with subprocess.Popen(arguments, env=variables, stderr=subprocess.PIPE) as process:
+        while not any(Path("out").glob("scoring/*/scores/*/*.json")):
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.kill()
+        # The pipe closes only once the worker, which shares it, has gone too.
+        process.communicate(timeout=60)
+    (final,) = Path("out").glob("runs/clear-seed0/final/*")
+    trained = final.stat().st_mtime_ns
+    request.getfixturevalue("ran")
+    assert cli(*command)[0] == 0
+    assert final.stat().st_mtime_ns == trained
+    assert load_results("out/results").groupby("method").size().to_dict() == {"clear-seed0": 15, "noise-seed0": 15}
+    assert Schedule.read(Path("out")).seeds == 1
