@@ -103,3 +103,15 @@ def test_a_process_that_ray_reuses_takes_the_gpu_of_each_task(monkeypatch):
     seen[-1][1].close()
     assert [failure for failure, _ in seen] == ["SystemExit: 0", "SystemExit: 1", "SystemExit: 1"]
     assert seen[1][1] is seen[2][1]
+
+
+def test_an_experiment_carries_its_runs_to_the_nodes_and_back(cli, cluster):
+    Path("blobs.py").write_text(Path(__file__).parents[2].joinpath("examples", "own_generator.py").read_text())
+    settings = ("steps=3", "min_rows=40", "max_rows=40", "max_features=4", "groups_per_step=1")
+    network = Path(__file__).parents[2] / "examples" / "own_network.py"
+    flags = [f"--arch={network}:Neighbours", *(f"--set={each}" for each in settings), "--seeds=1", "--milestones=1"]
+    flags += ["--suite=starter", "--out=out", "--jobs=1", "--ray", cluster.address]
+    status, _, log = cli("experiment", "blobs=blobs.py:blobs", "--vary=arm.gaps=0,0.5", *flags)
+    assert status == 0, log
+    assert load_results("out/results").groupby(["step", "recipe"]).size().tolist() == [15] * 4
+    assert len(list(Path("out").glob("runs/*/final/*.safetensors"))) == 2

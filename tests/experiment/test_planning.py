@@ -1,0 +1,122 @@
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gistbench._errors import UserError
+from gistbench.experiment.budget import Budget, Costs, Wishes
+from gistbench.experiment.plan import Coverage, Schedule, default_folder
+from gistbench.experiment.settings import as_toml, read_changes, read_variations
+from gistbench.experiment.variants import Question, find_contenders, selectors
+from gistbench.harness.data.suites.catalogue import SUITES
+
+SCREEN, SYNTHETIC = SUITES["screen"], SUITES["synthetic"]
+
+
+@pytest.fixture(scope="module")
+def pair():
+    return find_contenders(Question(["hard", "gist"]))
+
+
+def budget(contenders, seconds, n_workers=2, step=0.08, split=0.11, suites=(SCREEN,)):
+    costs = {each.name: Costs([step], {suite.name: split for suite in suites}) for each in contenders}
+    return Budget(contenders, costs, suites, n_workers, seconds, overhead=25)
+
+
+def steps_of(schedule):
+    return [variant["recipe"]["stages"][0]["steps"] for variant in schedule.variants.values()]
+
+
+def test_values_are_read_as_a_shell_leaves_them():
+    texts = ["arch=tabicl,my_net.py:Net", "prior.generators={graph=1,mlp=1},{tree=1}", "arm.word='a,b', 2e-3,true"]
+    assert read_variations(texts) == {
+        "arch": ["tabicl", "my_net.py:Net"],
+        "prior.generators": [{"graph": 1, "mlp": 1}, {"tree": 1}],
+        "arm.word": ["a,b", 0.002, True],
+    }
+    assert read_changes(["sizes.solvers=ak", "steps = 5"]) == {"sizes.solvers": "ak", "steps": 5}
+
+
+SCALARS = st.booleans() | st.integers(-(10**9), 10**9) | st.floats(allow_nan=False) | st.text('a,"\\é[}=')
+
+
+@given(st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from("abc"), inner)))
+def test_a_value_reaches_the_recipe_and_comes_back_from_the_command_line(value):
+    assert tomllib.loads(f"x={as_toml(value)}")["x"] == value
+    assert read_variations([f"x={as_toml(value)},1"])["x"] == [value, 1]
+
+
+def test_an_arm_that_a_setting_cannot_reach_is_trained_once():
+    question = Question(["hard", "gist", "mine=own.py:blobs"], {"arm.spread": [1, 2]})
+    assert [each.name for each in find_contenders(question)] == [
+        "hard",
+        "gist",
+        "mine,arm.spread=1",
+        "mine,arm.spread=2",
+    ]
+    by_beta = find_contenders(Question(["hard", "gist"], {"beta": [0.1, 0.3]}))
+    assert selectors(by_beta) == {"hard": "hard", "gist,beta=0.1": "gist,beta=0.1", "gist,beta=0.3": "gist,beta=0.3"}
+
+
+def test_networks_get_the_same_tables():
+    recipes = [each.recipe for each in find_contenders(Question(["gist"], {"arch": ["swiftlet", "own.py:Means"]}))]
+    differences = {text.split()[0] for text in recipes[0].differences(recipes[1])}
+    assert differences <= {"arch", "arch_code", "sizes.solvers", "mixed_precision"}
+
+
+def test_an_edit_to_the_users_code_gets_another_folder():
+    question = Question(["hard", "mine=own.py:blobs"])
+    before = default_folder(find_contenders(question))
+    assert default_folder(find_contenders(question)) == before
+    Path("own.py").write_text(Path("own.py").read_text().replace("3.0", "2.0"))
+    assert default_folder(find_contenders(question)) != before
+
+
+@given(st.floats(150, 1e5), st.integers(1, 40), st.floats(0.002, 0.08), st.floats(0.005, 0.11))
+def test_a_plan_fits_its_time_and_uses_most_of_it(pair, seconds, n_workers, step, split):
+    plan = budget(pair, seconds, n_workers, step, split).fit(Wishes())
+    model = steps_of(plan)[0] * step + split * plan.suites["screen"].datasets * plan.suites["screen"].splits
+    curve = split * plan.milestones * plan.curve_datasets
+    rounds = -(-2 * plan.seeds // n_workers)
+    assert rounds * model <= seconds
+    assert 2 * plan.seeds * (model + curve) <= n_workers * seconds
+    assert rounds * (model + curve) >= 0.8 * seconds or steps_of(plan)[0] > 10**6
+
+
+def test_more_time_buys_seeds_splits_and_milestones_and_less_gives_up_curves_first(pair):
+    short, medium, long = (budget(pair, seconds).fit(Wishes()) for seconds in (100, 275, 1740))
+    assert (short.seeds, short.milestones) == (4, 0)
+    assert (medium.seeds, medium.suites["screen"], medium.milestones) == (4, Coverage(118, 1), 2)
+    assert (long.seeds, long.suites["screen"], long.milestones, long.curve_datasets) == (6, Coverage(118, 5), 3, 118)
+
+
+def test_synthetic_is_cut_to_equally_many_datasets_of_each_generator(pair):
+    covered = budget(pair, 1740, suites=(SCREEN, SYNTHETIC)).fit(Wishes()).suites["synthetic"]
+    assert (covered.datasets % 4, covered.splits) == (0, 10)
+    assert 8 < covered.datasets < 240
+
+
+def test_unequal_steps_are_planned_for_equal_tables():
+    contenders = find_contenders(Question(["gist"], {"tables_per_group": [1, 4]}))
+    small, large = steps_of(budget(contenders, 275).fit(Wishes()))
+    assert small // 4 == large
+
+
+def test_the_minutes_that_a_refusal_names_are_enough(pair):
+    from_chance = [each.under(replace(each.recipe, arch="tabicl")) for each in pair]
+    for contenders, remedy in ((pair, "--jobs"), (from_chance, "--init")):
+        with pytest.raises(UserError, match=remedy) as refusal:
+            budget(contenders, 20).fit(Wishes())
+        minutes = int(str(refusal.value).partition("--minutes ")[2].split()[0])
+        assert budget(contenders, 60 * minutes - 25).fit(Wishes()).seeds == 4
+
+
+def test_a_plan_comes_back_whole_and_outlives_the_defaults(pair, tmp_path):
+    plan = budget(pair, 275).fit(Wishes())
+    plan.write(tmp_path)
+    assert Schedule.read(tmp_path) == plan
+    later = [each.under(replace(each.recipe, reuse=9)) for each in pair]
+    assert [each.recipe for each in plan.applied_to(later)] == [each.recipe for each in plan.applied_to(pair)]
