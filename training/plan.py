@@ -237,10 +237,10 @@ def _continuing(run: Run, parents: Parents) -> Run:
     return replace(run, recipe=recipe, parents=starts)
 
 
-def seconds_per_step(run: Run, hardware: Hardware, allowance: float) -> float:
+def seconds_per_step(run: Run, hardware: Hardware, allowance: float, seed: int = 0) -> float:
     """Of all arms, timed on throwaway networks for about `allowance` seconds. The recipe has one stage, of a pass."""
     learners = [Learner(run, arm, 0, hardware) for arm in run.arms]
-    steps = feed(run.recipe, run.arms, 0, 0, hardware.n_workers, hardware.slots)
+    steps = feed(run.recipe, run.arms, seed, 0, hardware.n_workers, hardware.slots)
     waiting = working = 0.0
     with hardware.arm_threads(run.n_side_by_side) as threads, closing(steps), torch.random.fork_rng(devices=[]):
         # The first step starts processes and compiles code.

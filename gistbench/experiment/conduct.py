@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 DEFAULT_SUITE = "screen"
 # Kept back for the report: so many seconds, and a share of the budget, since a longer experiment has more to read.
-REPORT_SECONDS, REPORT_SHARE = 4, 0.02
+REPORT_SECONDS, REPORT_SHARE = 5, 0.03
 # Of the budget, for each of the few measurements of a variant's speed.
 TIMING_SHARE = 0.01
 

@@ -13,6 +13,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -175,7 +176,8 @@ def _write(root: Path, files: Files) -> None:
 
 def _run_on_node(job: Job, files: Files, device: str) -> tuple[Any, Files]:
     """The job's answer or its error, and the files that it wrote."""
-    with tempfile.TemporaryDirectory(prefix="gistbench-") as folder:
+    # Ray would pass standard output on to the command's, which is for the report.
+    with tempfile.TemporaryDirectory(prefix="gistbench-") as folder, redirect_stdout(sys.stderr):
         _write(Path(folder), files)
         try:
             answer = job(Path(folder), device)

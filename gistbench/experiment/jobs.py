@@ -5,7 +5,7 @@ import shutil
 import statistics
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -28,11 +28,13 @@ from gistbench.models.device import choose_device
 from training.data import STEPS_PER_PASS
 from training.hardware import Hardware
 from training.plan import seconds_per_step
+from training.recipe import Stage
 from training.run_folder import Run, RunFolder
 from training.train import train
 
-# Loading a split, storing its result and the run's record, over the time to fit and to predict.
-_HARNESS_FACTOR = 1.15
+# Planning a split and storing its result add about a tenth to fitting and predicting.
+_HARNESS_FACTOR = 1.1
+_MOST_PASSES = 8
 
 
 class _KeptSource(Source):
@@ -67,30 +69,36 @@ class Timing:
     reads: Sequence[Path] = ()
 
     def __call__(self, root: Path, device: str) -> Costs:
-        hardware = Hardware(choose_device(device))
+        run, hardware = self.contender.run, Hardware(choose_device(device))
+        steps = [self._typical(self._step_times(stage, hardware), fewest=1) for stage in run.recipe.stages]
         with tempfile.TemporaryDirectory(prefix="gistbench-") as scratch:
-            run, checkpoint = self.contender.run, Path(scratch, "untrained.safetensors")
-            steps = []
-            for stage in run.recipe.stages:
-                alone = replace(run, recipe=replace(run.recipe, stages=(replace(stage, steps=STEPS_PER_PASS),)))
-                # Code is compiled when a table first needs it, which can be many steps in.
-                seconds_per_step(alone, hardware, self.allowance)
-                steps.append(seconds_per_step(alone, hardware, self.allowance))
-            network = build_network(run.architecture, run.recipe.sizes)
-            save_checkpoint(checkpoint, network, run.architecture.card(run.recipe.sizes))
+            checkpoint, sizes = Path(scratch, "untrained.safetensors"), run.recipe.sizes
+            save_checkpoint(checkpoint, build_network(run.architecture, sizes), run.architecture.card(sizes))
             method = _method(checkpoint, run, device)
-            return Costs(steps, {suite: self._seconds_a_split(method, _source(suite)) for suite in self.suites})
+            splits = {suite: self._typical(_split_times(method, _source(suite)), fewest=3) for suite in self.suites}
+        return Costs(steps, splits)
 
-    def _seconds_a_split(self, method: Method, source: Source) -> float:
-        seconds: list[float] = []
-        for name in random.Random(0).sample(source.names, len(source.names)):
-            dataset, began = source.load(name), time.monotonic()
-            evaluate(method, dataset, Assignment.of(dataset, 0, source.suite.scoring))
-            seconds.append(time.monotonic() - began)
-            # The first loads libraries, and does not count.
-            if len(seconds) > 3 and (sum(seconds[1:]) > self.allowance or len(seconds) > 30):
+    def _step_times(self, stage: Stage, hardware: Hardware) -> Iterator[float]:
+        run = self.contender.run
+        alone = replace(run, recipe=replace(run.recipe, stages=(replace(stage, steps=STEPS_PER_PASS),)))
+        # Code is compiled when a table first needs it, so the first tables come twice.
+        return (seconds_per_step(alone, hardware, self.allowance, seed) for seed in (0, *range(_MOST_PASSES)))
+
+    def _typical(self, times: Iterator[float], fewest: int) -> float:
+        """The mean of as many as the allowance permits, but for the first, which loads and compiles."""
+        first, began, kept = next(times), time.monotonic(), []
+        for seconds in times:
+            kept.append(seconds)
+            if len(kept) >= fewest and time.monotonic() - began > self.allowance:
                 break
-        return _HARNESS_FACTOR * statistics.fmean(seconds[1:] or seconds)
+        return statistics.fmean(kept or [first])
+
+
+def _split_times(method: Method, source: Source) -> Iterator[float]:
+    for name in random.Random(0).sample(source.names, len(source.names)):
+        dataset, began = source.load(name), time.monotonic()
+        evaluate(method, dataset, Assignment.of(dataset, 0, source.suite.scoring))
+        yield _HARNESS_FACTOR * (time.monotonic() - began)
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,8 @@ class Schedule:
     @classmethod
     def read(cls, folder: Path) -> Self:
         record = read_record(folder / PLAN_FILE, FORMAT_VERSION, "Restore it, or choose another --out.")
-        suites = {name: Coverage(**coverage) for name, coverage in record["suites"].items()}
-        return cls(**{each.name: record[each.name] for each in fields(cls)} | {"suites": suites})
+        record["suites"] = {name: Coverage(**coverage) for name, coverage in record["suites"].items()}
+        return cls(**{each.name: record[each.name] for each in fields(cls)})
 
     def write(self, folder: Path) -> None:
         write_record(folder / PLAN_FILE, asdict(self), FORMAT_VERSION)

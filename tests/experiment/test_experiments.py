@@ -93,7 +93,7 @@ def test_the_budget_stops_the_work_and_the_same_command_goes_on(cli, tiny, ran, 
 
 
 def test_timing_refuses_a_short_budget_before_anything_is_written(cli, tiny, ran):
-    status, _, log = cli(*ARMS, *tiny, "--minutes=0.08")
+    status, _, log = cli(*ARMS, *tiny, "--minutes=0.1")
     assert status == 2
     assert "to learn anything" in log
     assert "Give --minutes" in log
