@@ -90,27 +90,36 @@ def detectable(design, args):
 
 
 def harms(design, args):
-    show(study_of(HARMS, design, args))
+    contenders = contenders_of(HARD | HARMS, design)
+    results, names = scored(contenders, design, args), selectors(contenders)
+    show(Study(results, names))
+    for dose in HARMS:
+        alone = Study(results, {name: names[name] for name in ("hard", dose)}).contests[0].result
+        print(f"{dose} in an experiment of its own: {alone.outcome}, p = {alone.p_value:.3f}.")
 
 
 def placebo(design, args):
     """Two sets of seeds of one arm stand in for two variants. They share no initial weights, unlike real variants."""
     results = scored(contenders_of(HARD, design), design._replace(seeds=max(POOL, 2 * design.seeds)), args)
-    labels = sorted(results["method"].unique())
-    errors = log_errors(Study(results).suites[SCREEN.name].shared(labels), labels)
-    rng, alarms, detectables = np.random.default_rng(0), [], []
+    labels, study = sorted(results["method"].unique()), Study(results)
+    for metric, scores in (("auc", study.suites[SCREEN.name]), ("log-loss", study.in_log_loss(SCREEN.name, labels))):
+        errors = log_errors(scores.shared(labels), labels)
+        alarms, detectables = np.transpose(list(placebo_trials(errors, design.seeds)))
+        print(
+            f"Placebo by {metric}: {alarms.mean():.1%} false alarms in {N_PLACEBOS:,} draws of {design.seeds} runs "
+            f"against {design.seeds} from a pool of {len(labels)}. The median smallest detectable change is "
+            f"{np.median(detectables):.1%}, and the runs' mean errors have a standard deviation of "
+            f"{errors.mean(axis=1).std(ddof=1):.2%}."
+        )
+
+
+def placebo_trials(errors, n_seeds):
+    rng = np.random.default_rng(0)
     for _ in range(N_PLACEBOS):
-        first, second = rng.permutation(len(labels))[: 2 * design.seeds].reshape(2, -1)
+        first, second = rng.permutation(len(errors))[: 2 * n_seeds].reshape(2, -1)
         spread = Spread.of(errors[second] - errors[first])
         low, high = spread.estimate().interval
-        alarms.append(not low <= 0 <= high)
-        detectables.append(-math.expm1(-spread.detectable()))
-    print(
-        f"Placebo: {np.mean(alarms):.1%} false alarms in {N_PLACEBOS:,} draws of {design.seeds} runs against "
-        f"{design.seeds} from a pool of {len(labels)}. The median smallest detectable change is "
-        f"{np.median(detectables):.1%}, and the runs' mean errors have a standard deviation of "
-        f"{errors.mean(axis=1).std(ddof=1):.2%}."
-    )
+        yield not low <= 0 <= high, -math.expm1(-spread.detectable())
 
 
 def priors(design, args):

@@ -11,7 +11,8 @@ import pytest
 import gistbench
 from gistbench import load_results
 from gistbench._errors import UserError
-from gistbench.experiment.jobs import ModelJob
+from gistbench.experiment.budget import Costs
+from gistbench.experiment.jobs import ModelJob, Timing
 from gistbench.experiment.plan import Schedule
 from gistbench.models.card import read_card
 
@@ -90,6 +91,15 @@ def test_the_budget_stops_the_work_and_the_same_command_goes_on(cli, tiny, ran, 
     assert "The time ran out before clear-seed1, noise-seed1" in output.replace(" and ", ", ")
     assert "variance of 2 training seeds" in " ".join(cli(*command)[1].split())
     assert labels(ran) == ["clear-seed0", "noise-seed0", "clear-seed1", "noise-seed1"]
+
+
+def test_the_measured_costs_decide_the_steps_and_the_page_has_curves(cli, tiny, ran, monkeypatch):
+    monkeypatch.setattr(Timing, "__call__", lambda *_: Costs([10.0], {"screen": 0.01}))
+    flags = [flag.replace("tables_per_group=1", "tables_per_group=20") for flag in tiny]
+    assert cli(*ARMS, *flags, "--minutes=10", "--seeds=2", "--splits=1", "--milestones=2", "--output=page.html")[0] == 0
+    # Four models share nine tenths of the 577 seconds that the report leaves.
+    assert {read_card(file).step for file in Path("out").glob("runs/*/final/*")} == {12}
+    assert "Learning curves" in Path("page.html").read_text()
 
 
 def test_timing_refuses_a_short_budget_before_anything_is_written(cli, tiny, ran):
