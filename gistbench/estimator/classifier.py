@@ -44,7 +44,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    model : str or path, default="gist-tabicl"
+    model : str or path, default="gist-swiftlet"
         The name of a shipped model, or the path of a checkpoint.
     arch : str, class or None, default=None
         For the checkpoint of a network of your own: its "file.py:Class", or the class.

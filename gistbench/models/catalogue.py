@@ -6,7 +6,7 @@ from gistbench._errors import UserError
 from gistbench.models.released import RELEASES, released_checkpoint
 
 WEIGHTS_FOLDER = Path(__file__).parent / "weights"
-DEFAULT_MODEL = "gist-tabicl"
+DEFAULT_MODEL = "gist-swiftlet"
 
 
 def shipped_models() -> list[str]:
@@ -25,6 +25,8 @@ def locate_checkpoint(model: str | Path) -> Path:
     if isinstance(model, str) and model in RELEASES:
         return released_checkpoint(model)
     path = Path(model).expanduser()
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give one checkpoint in it, such as a file in {path / 'final'}.")
     if not path.is_file():
         raise UserError(
             f"Unknown model {str(model)!r}. Give a checkpoint's path or one of: {', '.join(model_names())}."
