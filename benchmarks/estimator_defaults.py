@@ -11,7 +11,6 @@ from statistics import geometric_mean
 from tuning_tables import error, long_splits, rare_class_splits, starter_splits
 
 from gistbench import GistClassifier
-from gistbench.models.catalogue import DEFAULT_MODEL
 
 SETTINGS = [
     {"preprocessing": "reference", "max_context": 1024},
@@ -22,7 +21,7 @@ SETTINGS = [
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
+    parser.add_argument("model", nargs="?", default="gist-tabicl")
     model = parser.parse_args().model
     warnings.simplefilter("ignore")
     groups = {"starter": list(starter_splits()), "long": list(long_splits()), "rare": list(rare_class_splits())}

@@ -22,7 +22,7 @@ ERROR_FLOOR = 0.01
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--arch", help="tabswift, tabicl, tabpfn or FILE.py:CLASS; a run that exists, or --init, gives its own")
+    add("--arch", help="swiftlet, tabswift, tabicl, tabpfn or FILE.py:CLASS; a run, or --init, gives its own")
     add("--arm", action="append", help="hard, gist, channel or LABEL=FILE.py:FUNCTION; repeat (default: hard and gist)")
     add("--loss", metavar="FILE.py:FUNCTION", help="your own function of (logits, targets) (default: cross-entropy)")
     add("--preset", help="cpu (the default: a compact pair in about an hour on 2 cores), gpu or paper")
