@@ -15,8 +15,7 @@ from training.data import fill_gaps
 from training.train import Loss, table_losses
 
 KEPT_BYTES = 2 * 2**30
-# The ways in which a network calls one of its blocks. Not Swiftlet's `fit`, which changes its arguments, so that a
-# second call gives other gradients.
+# The ways in which a network calls one of its blocks.
 _ENTRIES = ("forward", "read")
 
 

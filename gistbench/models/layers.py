@@ -50,7 +50,7 @@ def mlp(n_in: int, n_hidden: int, n_out: int) -> nn.Sequential:
     return nn.Sequential(Linear(n_in, n_hidden), nn.GELU(), Linear(n_hidden, n_out))
 
 
-def zeroed(layer: Linear) -> Linear:
+def zeroed(layer: nn.Linear) -> nn.Linear:
     """A residual branch that ends in a zero layer starts as the identity, which lets deep stacks train at once."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)

@@ -115,9 +115,7 @@ def test_over_budget_the_blocks_keep_no_activations(arch):
             forward(X, y_context)
         return len(kept)
 
-    # Of Swiftlet, only the queries' pass is computed again.
-    share = 0.8 if arch == "swiftlet" else 1 / 3
-    assert n_kept(lambda *inputs: gradients._recomputed_logits(network, *inputs)) < share * n_kept(network)
+    assert n_kept(lambda *inputs: gradients._recomputed_logits(network, *inputs)) < n_kept(network) / 3
 
 
 def test_both_losses_share_one_forward_pass():

@@ -115,3 +115,11 @@ def test_a_file_of_results_is_read_as_people_save_it(tmp_path, caplog, text):
     rows = load_results(tmp_path / "r.csv").iloc[:, :5].to_numpy().tolist()
     assert rows == [["wine", 0, "a", "binary", 0.25], ["wine", 1, "a", "binary", 0.5]]
     assert "left out" not in caplog.text
+
+
+@pytest.mark.parametrize("step", ["warm-up", "0.1"])
+def test_a_foreign_column_may_share_a_name_with_one_of_ours(tmp_path, step):
+    (file := tmp_path / "theirs.csv").write_text(
+        f"dataset,fold,method,problem_type,metric_error,step\na,0,m,binary,0.2,{step}\n"
+    )
+    assert load_results(file)[["metric_error", "their_step"]].values.tolist() == [[0.2, step]]

@@ -59,6 +59,8 @@ COLUMNS: dict[str, type] = {
     "milestone": int,
 }
 NEEDS_COLUMNS = f"A table of results needs the columns {', '.join(REQUIRED)}."
+# The first release passed such columns through, so other people's tables may mean something else by them.
+LATER_NUMBERS = ("log_loss", "chance_error", "minority_share", "step", "tables_seen", "train_seconds", "milestone")
 NO_NUMBER = {*GAPS, "none"}
 
 
@@ -80,9 +82,16 @@ def read_result_file(path: Path) -> pd.DataFrame:
     _refuse(path, table["problem_type"], ~table["problem_type"].isin(["binary", "multiclass"]), "binary or multiclass")
 
     for name in [name for name in table if COLUMNS.get(name) in (int, float)]:
-        table[name] = _numbers(path, table[name])
-        if COLUMNS[name] is int:
-            _refuse(path, table[name], table[name].notna() & (table[name] % 1 != 0), "a whole number")
+        try:
+            numbers = _numbers(path, table[name])
+            if COLUMNS[name] is int:
+                _refuse(path, numbers, numbers.notna() & (numbers % 1 != 0), "a whole number")
+            table[name] = numbers
+        except UserError:
+            if name not in LATER_NUMBERS or "provenance" in table:
+                raise
+            logger.warning("The column %s of %s is not gistbench's, and is kept as their_%s.", name, path, name)
+            table = table.rename(columns={name: f"their_{name}"})
     error = table["metric_error"]
     _refuse(path, error, (error < 0) | np.isinf(error), "finite and not negative")
     _refuse(path, error, (error > 1) & (table["problem_type"] == "binary"), "1 - AUC, so at most 1")

@@ -34,7 +34,8 @@ def draw_halves(n_rows: int, n_partitions: int, seed: int) -> np.ndarray:
         for i in range(n_rows - 1):
             other = i + _draw(state) % (n_rows - i)
             order[i], order[other] = order[other], order[i]
-        halves[2 * pair], halves[2 * pair + 1] = order[: n_rows // 2], order[n_rows - n_rows // 2 :]
+        for i in range(n_rows // 2):  # Assigning slices would take seconds to compile.
+            halves[2 * pair, i], halves[2 * pair + 1, i] = order[i], order[n_rows - n_rows // 2 + i]
     return halves
 
 
@@ -74,7 +75,9 @@ def _best_split(
     if energy - explained / mass <= 1e-3 * energy:
         return best, best_low, best_high, f32(0)
     for _ in range(N_COLUMNS_TRIED):
-        column = min(np.searchsorted(odds, _draw(state) / 2**31), len(ranks) - 1)
+        chance, column = _draw(state) / 2**31, 0
+        for i in range(len(odds) - 1):
+            column += odds[i] < chance
         for i in range(n_rows):
             rank[i] = ranks[column, rows[i]]
         for _ in range(1 if n_rows < 16 else 2 if n_rows < 128 else 4):
