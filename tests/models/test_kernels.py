@@ -62,6 +62,7 @@ def test_layer_norm(n_rows, width, affine):
     )
 
 
+@pytest.mark.parametrize("arch", ["tabswift", "tabicl", "tabpfn"], indirect=True)  # Swiftlet uses none of them.
 def test_a_network_gives_the_same_logits_through_them(network, draw_tables, monkeypatch):
     X, y = draw_tables()
     calls, attend = [], compiled.attend

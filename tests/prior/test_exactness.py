@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from gistbench import PriorConfig, sample_task
-from prior import arms, sampling
+from prior import sampling
+from prior import supervision as rules
 from prior.audit.exactness import CRITICAL_Z, Winnings, bet_on_targets
 from prior.audit.survey import survey
 from prior.draft import Shape
@@ -27,8 +28,8 @@ def soft_tasks(count, config=GIST, kinds=("terminal", "channel"), **sizes):
 
 
 def mutate_gist(monkeypatch, change):
-    rule = arms.ARMS["gist"]
-    monkeypatch.setitem(arms.ARMS, "gist", lambda draft, *rest: change(draft, rule(draft, *rest)))
+    rule = rules.RULES["gist"]
+    monkeypatch.setitem(rules.RULES, "gist", lambda draft, *rest: change(draft, rule(draft, *rest)))
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +69,7 @@ def test_labels_follow_the_targets_of_each_kind(strict_filter):
 
 def test_labels_depart_from_the_targets_when_acceptance_reads_them(strict_filter, monkeypatch):
     with pytest.raises(ValueError, match="need a shadow_law"):
-        arms.Supervision("terminal", targets=np.eye(2))
+        rules.Supervision("terminal", targets=np.eye(2))
     mutate_gist(monkeypatch, lambda draft, supervision: replace(supervision, shadow_law=np.eye(2)[draft.labels]))
     assert follows_targets(soft_tasks(200, NOISY, **SMALL)) == {"terminal": False, "channel": False}
 
@@ -114,7 +115,7 @@ def soft_attempts(count, shape):
         streams = Streams(seed, 1)
         with np.errstate(all="ignore"):
             draft = draft_graph(streams, shape)
-            supervision = arms.gist(draft, GIST, streams.open("supervision"))
+            supervision = rules.gist(draft, GIST, streams.open("supervision"))
         if supervision.kind != "one_hot":
             yield streams, draft, supervision
             if (count := count - 1) == 0:

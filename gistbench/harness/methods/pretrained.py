@@ -43,7 +43,7 @@ class Pretrained(Method):
 
 def pretrained(model: str, options: Options) -> Pretrained:
     from gistbench.estimator.classifier import GistClassifier
-    from gistbench.estimator.sizing import FIXED_SIZES
+    from gistbench.estimator.sizing import AUTO, FIXED_SIZES
     from gistbench.models.checkpoint import architecture_of, load_checkpoint
 
     path = locate_checkpoint(model)
@@ -59,7 +59,7 @@ def pretrained(model: str, options: Options) -> Pretrained:
     }
     parameters = GistClassifier(model, device=options.device, random_state=SEED).get_params()
     if not network.reads_long_tables:  # So that naming the same sizes gives the same key.
-        parameters |= FIXED_SIZES
+        parameters |= {name: size for name, size in FIXED_SIZES.items() if parameters[name] == AUTO}
     parameters |= {name: value for name, value in chosen.items() if value is not None}
     if options.max_context == "all":
         parameters["max_context"] = None
