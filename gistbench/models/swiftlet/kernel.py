@@ -98,7 +98,9 @@ class Kernel(Solver):
         shares, slopes, dials, planes, keys, duals, weighted = state
         points, smoothness = self._points(rows, hidden, shares, slopes, dials), dials[:, 2] + MIN_SMOOTHNESS
         parts, places = assign(points, planes)
-        distances = _distances(take(points, parts), keys, smoothness)
+        # Near a context row the product cancels, and float32's rounding would vary with the number of queries.
+        exact = torch.float64 if points.is_cpu and not self.training else points.dtype
+        distances = _distances(take(points, parts).to(exact), keys.to(exact), smoothness).to(points.dtype)
         return _by_row(
             _outputs((smoothness.sqrt() - distances).exp() @ duals, distances, weighted, dials[:, 3]), places
         )
