@@ -1,0 +1,60 @@
+"""The studies behind docs/results.md and docs/experiment.md. Each was entered here before its first model was trained.
+
+The deciding statistic is that of every verdict: the mean log ratio of errors over the datasets of `screen`, on their
+first split, with its 95% interval over seeds and datasets. Log loss is reported beside it, and decides nothing.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+# By name: an arm, and its settings. The first is the control.
+Variants = Mapping[str, tuple[str, dict[str, Any]]]
+
+
+class Design(NamedTuple):
+    variants: Variants
+    seeds: range
+    # The defaults are what an experiment of 5 minutes gives each model on 2 cores.
+    arch: str = "swiftlet"
+    steps: int = 500
+    init: str | None = None
+    # Whether each model is also scored after a third of its steps.
+    has_curves: bool = False
+
+
+def _with(variants: Variants, **settings: Any) -> Variants:
+    suffix = "".join(f"-{name}-{value}" for name, value in settings.items())
+    return {name + suffix: (arm, own | settings) for name, (arm, own) in variants.items()}
+
+
+HARD: Variants = {"hard": ("hard", {})}
+PAIR: Variants = {**HARD, "gist": ("gist", {})}
+ARMS: Variants = {**PAIR, "channel": ("channel", {})}
+BETAS: Variants = {**PAIR, **{f"gist-beta-{beta}": ("gist", {"beta": beta}) for beta in (0.05, 0.3)}}
+_FLIPPED = f"flipped={Path(__file__).with_name('instrument_arms.py')}:flipped"
+HARMS: Variants = {**HARD, **{f"flipped-{share}": (_FLIPPED, {"arm.share": share}) for share in (0.1, 0.2, 0.4)}}
+PRIORS: Variants = {
+    **PAIR,
+    "flipped-0.2": HARMS["flipped-0.2"],
+    "mlp-only": ("hard", {"prior.generators": {"mlp": 1}}),
+    "trees-only": ("hard", {"prior.generators": {"tree": 1}}),
+    "all-generators": ("hard", {"prior.generators": {"graph": 1, "mlp": 1, "tree": 1}}),
+    "no-gaps": ("hard", {"gap_share": 0}),
+}
+_TABSWIFT: dict[str, Any] = {"arch": "tabswift", "steps": 1250}
+
+STUDIES = {
+    # Does GIST help?
+    "arms-swiftlet": Design(ARMS, range(8)),
+    "arms-tabswift": Design(ARMS, range(3), has_curves=True, **_TABSWIFT),
+    "betas": Design(BETAS, range(8)),
+    # How good is the instrument?
+    "placebo": Design(HARD, range(12)),
+    "harms": Design(HARMS, range(4)),
+    "priors-swiftlet": Design(PRIORS, range(4)),
+    "priors-tabswift": Design(PRIORS, range(3), **_TABSWIFT),
+    "unaveraged": Design(_with(PAIR, average=0), range(4)),
+    "undecayed": Design(_with(PAIR, average=0, decay=0), range(4)),
+    "branches": Design(PAIR, range(4), steps=200, init="hard-swiftlet"),
+}

@@ -1,0 +1,63 @@
+"""Train and score the models of the studies in designs.py, and store their scores in docs/results.
+
+    python benchmarks/trials.py STUDY [STUDY ...] [--jobs N] [--device D] [--out DIR]
+
+Steps and seeds are fixed, so a busy machine gives the same errors, later. Studies share the models that they have in
+common, and a command that was stopped goes on from where it was.
+"""
+
+import argparse
+import math
+import sys
+from collections import deque
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+from designs import STUDIES, Design
+
+from gistbench import load_results
+from gistbench.experiment.crews import LocalCrew, as_finished
+from gistbench.experiment.jobs import ModelJob
+from gistbench.experiment.plan import RESULTS, Coverage
+from gistbench.experiment.variants import Contender, Question, find_contenders
+from gistbench.harness.data.suites.screen import SCREEN
+
+STORED = Path(__file__).parents[1] / "docs" / "results"
+
+
+def contender_of(design: Design, name: str) -> Contender:
+    arm, settings = design.variants[name]
+    # An experiment takes two arms, of which only the first is wanted here.
+    arms = [arm, "hard" if arm == "channel" else "channel"]
+    question = Question(arms, settings={"arch": design.arch, "steps": design.steps, **settings}, init=design.init)
+    found = find_contenders(question)[0]
+    return replace(found, name=name, run=replace(found.run, milestones=[found.recipe.steps // 3]))
+
+
+def measure(design: Design, args: argparse.Namespace) -> pd.DataFrame:
+    folder = args.out / f"{design.init or design.arch}-{design.steps}"
+    coverage = {SCREEN.name: Coverage(len(SCREEN.official_splits), splits=1)}
+    contenders = [contender_of(design, name) for name in design.variants]
+    models = [ModelJob(each, seed, coverage) for seed in design.seeds for each in contenders]
+    curves = [replace(job, is_curve=True) for job in models if design.has_curves]
+    with closing(LocalCrew(folder, args.jobs, args.device)) as crew:
+        for jobs in (models, curves):
+            for job, future in as_finished(deque(job for job in jobs if not job.is_done(folder)), crew, math.inf):
+                future.result()
+                job.publish(folder)
+                print(f"Finished {job.label}.", file=sys.stderr)
+    labels = [job.label for job in models] + [f"{job.label}-step{job.contender.run.milestones[0]}" for job in curves]
+    return load_results(folder / RESULTS, models=labels)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("studies", nargs="+", choices=STUDIES)
+    parser.add_argument("--jobs", type=int)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--out", type=Path, default=Path("experiments", "trials"))
+    arguments = parser.parse_args()
+    for study in arguments.studies:
+        measure(STUDIES[study], arguments).to_parquet(STORED / f"{study}.parquet", index=False, compression="zstd")
