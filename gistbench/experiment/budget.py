@@ -21,7 +21,8 @@ FINAL_SHARE, MILESTONE_SHARE = 0.25, 0.15
 FEWEST_MILESTONES, MOST_MILESTONES = 2, 4
 FEWEST_CURVE_DATASETS = 30
 # By the least seconds that each of four seeds would get. With fewer than four, the t quantile widens an interval fast.
-SEEDS = {0: 4, 180: 6, 900: 8}
+# Seeds make most of the noise, so time goes to them first, unless the models need it to get away from chance.
+SEEDS, SEEDS_FROM_CHANCE = {0: 4, 100: 6, 300: 10}, {0: 4, 180: 6, 900: 8}
 MOST_SEEDS_FOR_IDLE_WORKERS = 16
 _MOST_TABLES = 10**7
 
@@ -85,14 +86,15 @@ class Budget:
 
     def fit(self, wishes: Wishes) -> Schedule:
         """The first design in which every model sees enough tables to learn from."""
-        designs, fewest = list(self._designs(wishes)), self._fewest_tables()
+        designs = list(self._designs(wishes))
+        fewest = FEWEST_TABLES_FROM_CHANCE if self._starts_at_chance else FEWEST_TABLES
         for design in designs:
             if (n_tables := self._most_tables(design)) >= fewest:
                 return design.training(with_tables(self.contenders, n_tables))
         minutes = math.ceil((self.forecast(designs[0], fewest) / PLANNED_SHARE + self.overhead) / 60)
         if all(each.has_length for each in self.contenders):
             raise UserError(f"These steps do not fit the time. Give --minutes {minutes}, or set fewer steps.")
-        quicker = ", or use --arch swiftlet or --init MODEL" if fewest > FEWEST_TABLES else ", or more --jobs"
+        quicker = ", or use --arch swiftlet or --init MODEL" if self._starts_at_chance else ", or more --jobs"
         raise UserError(
             f"The time is too short to learn anything: each model needs at least {fewest:,} tables, and its scores.\n"
             f"Give --minutes {minutes} or more{quicker}."
@@ -119,16 +121,17 @@ class Budget:
         allowed = PLANNED_SHARE * self.seconds
         return bisect_right(range(1, _MOST_TABLES), allowed, key=lambda n_tables: self.forecast(design, n_tables))
 
-    def _fewest_tables(self) -> int:
-        from_chance = any(each.recipe.arch in STARTS_AT_CHANCE and each.trunk is None for each in self.contenders)
-        return FEWEST_TABLES_FROM_CHANCE if from_chance else FEWEST_TABLES
+    @property
+    def _starts_at_chance(self) -> bool:
+        return any(each.recipe.arch in STARTS_AT_CHANCE and each.trunk is None for each in self.contenders)
 
     def _seconds_a_model(self, seeds: int) -> float:
         return PLANNED_SHARE * self.seconds * min(self.n_workers / (seeds * len(self.contenders)), 1)
 
     def _designs(self, wishes: Wishes) -> Iterator[Schedule]:
         """The best first; then with less, as far as the user left that open."""
-        seeds = max(count for least, count in SEEDS.items() if max(self._seconds_a_model(SEEDS[0]), 0) >= least)
+        counts = SEEDS_FROM_CHANCE if self._starts_at_chance else SEEDS
+        seeds = max(count for least, count in counts.items() if max(self._seconds_a_model(counts[0]), 0) >= least)
         seeds = wishes.seeds or max(seeds, min(self.n_workers // len(self.contenders), MOST_SEEDS_FOR_IDLE_WORKERS))
         # How many splits of each suite the slowest variant could score in all of a model's time.
         n_fits = {
