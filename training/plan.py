@@ -128,6 +128,8 @@ def _recipe(request: Request, architecture: Architecture, frozen: Recipe | None,
         base = frozen
     else:
         base = preset_recipe(architecture, request.preset or DEFAULT_PRESET)
+        if frozen is not None:  # The presets once had it off, and their runs must still resume.
+            base = replace(base, full_preprocessing=frozen.full_preprocessing)
         for path, card in list(parents.items())[:1]:
             if card.arch != base.arch:
                 raise UserError(f"{path} is a {card.arch}, but this run trains {base.arch}.")

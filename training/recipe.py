@@ -128,6 +128,8 @@ class Recipe:
     recompute: bool = False
     # The chance that a table is given gaps.
     gap_share: float = 0.0
+    # Whether the estimator's "auto" preprocessing is "full" for these models. Training itself is the same.
+    full_preprocessing: bool = False
 
     def __post_init__(self) -> None:
         for name in ("min_features", "max_features"):
@@ -137,7 +139,7 @@ class Recipe:
         _check_number(self, "reuse", 1, 100, whole=True)
         _check_number(self, "clip_norm", 1e-6, 1e6)
         _check_order(self, "min_features", "max_features")
-        for name in ("log_uniform_features", "few_shapes", "mixed_precision", "recompute"):
+        for name in ("log_uniform_features", "few_shapes", "mixed_precision", "recompute", "full_preprocessing"):
             if not isinstance(getattr(self, name), bool):
                 raise UserError(f"{name} must be true or false; got {getattr(self, name)!r}.")
         if not self.stages:
@@ -279,6 +281,7 @@ _COMPACT: dict[str, Any] = {
     "reuse": 4,
     "momentum": 0.95,
     "clip_norm": 1.0,
+    "full_preprocessing": True,
 }
 # TabICLv2's, where the paper gives none.
 _COSINE: dict[str, Any] = {"warm_up": 0.01, "decay": 0.99, "decay_shape": "cosine"}

@@ -41,7 +41,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N|all",
         help="the most rows that a member reads (default: by network)",
     )
-    add("--preprocessing", choices=["auto", "reference"], help="ours (the default), or that of the reference packages")
+    add(
+        "--preprocessing",
+        choices=["auto", "full", "reference"],
+        help="the checkpoint's own, all of ours, or the paper's",
+    )
     add("--arch", action="append", default=[], metavar="FILE.py:CLASS", help="a checkpoint's own network. Repeatable")
     add("--fine-tune-seconds", type=duration, metavar="S", help="the most for a -finetuned model's fit (default: 120)")
     add("--fine-tune-steps", type=count, metavar="N", help="such a limit in steps, which is repeatable")

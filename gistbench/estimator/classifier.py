@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import time
 from dataclasses import replace
 from numbers import Integral, Real
@@ -17,8 +18,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
 from gistbench._errors import UserError
-from gistbench.estimator.ensemble import Ensemble
 from gistbench.estimator.fine_tuning import fine_tune, plan_trial
+from gistbench.estimator.fitting import Choices, fit_ensemble
 from gistbench.estimator.inference import Inference
 from gistbench.estimator.labels import encode_labels
 from gistbench.estimator.row_weights import ChosenRows, checked_weights, resampled
@@ -32,7 +33,9 @@ from gistbench.tables.containers import Rows
 
 # For each kind of preprocessing, the width past which a table is projected. Networks are trained on up to 100 columns;
 # the reference estimators give them more, but attention within a row grows with the square of the width.
-MAX_FEATURES = {"auto": 100, "reference": 500}
+MAX_FEATURES = {"auto": 100, "full": 100, "reference": 500}
+# Regions are too many to keep, so they are encoded again for each block of queries.
+REGION_BLOCK_ROWS = 2**17
 PROGRESS_FORMAT = "{l_bar}{bar}| [{elapsed}<{remaining}]"
 
 
@@ -55,9 +58,11 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         The most training rows that one member reads. On a longer table each member reads a different subsample, in
         which every class has at least one row. None is the whole table. "auto" is what fits in about 400 MiB for
         swiftlet, and 2048 for other networks.
-    preprocessing : "auto" or "reference", default="auto"
+    preprocessing : "auto", "full" or "reference", default="auto"
         "auto" encodes categories by the mean of the target, and shows some members of the paper's networks only the
-        most telling columns. "reference" keeps the paper's: ordinal codes, and every column for every member.
+        most telling columns. "full" also flags gaps, draws in heavy tails, and on a long table gives each query its
+        neighbours as context; "auto" includes that where the checkpoint's recipe asks for it. "reference" keeps the
+        paper's: ordinal codes, and every column for every member.
     class_weight : "balanced", dict or None, default=None
         Multiplies each class's probability by a weight before normalising. "balanced" predicts as if all classes
         were equally common; a dict maps labels to weights.
@@ -157,21 +162,20 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         network, card = load_checkpoint(locate_checkpoint(self.model), *filter(None, [architecture]))
         if architecture and card.code is None and architecture.name != card.arch:
             raise UserError(f"{self.model} is a {card.arch}, not {self.arch}. Leave arch out, or name another model.")
-        widest = min(network.max_features or table.n_columns, MAX_FEATURES[self.preprocessing])
+        widest = min(network.max_features or sys.maxsize, MAX_FEATURES[self.preprocessing])
         fitting = automatic_context(network, min(widest, table.n_columns), len(classes))
         max_context = fitting if self.max_context == AUTO else int(self.max_context or len(rows))
         covering = automatic_members(network, len(rows), max_context)
-        ensemble = Ensemble.fit(
-            table if sample_weight is None else ChosenRows(table, rows),
-            labels[rows],
-            self._class_weights(classes, totals) * (totals / np.bincount(labels[rows])),
-            network,
+        chosen = Choices(
             n_members=covering if self.n_estimators == AUTO else int(self.n_estimators),
             max_context=max_context,
             max_features=widest,
-            supervised=self.preprocessing == "auto",
-            rng=rng,
+            supervised=self.preprocessing != "reference",
+            full=self.preprocessing == "full" or (self.preprocessing == "auto" and card.asks_for_full_preprocessing),
         )
+        class_weights = self._class_weights(classes, totals) * (totals / np.bincount(labels[rows]))
+        read = table if sample_weight is None else ChosenRows(table, rows)
+        ensemble = fit_ensemble(read, labels[rows], class_weights, network, chosen, rng)
 
         n_steps = 0
         limits = [limit for limit in (self.fine_tune, self.fine_tune_steps) if limit is not None]
@@ -199,7 +203,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         probabilities : float32 ndarray of shape (n_queries, n_classes)
         """
         check_is_fitted(self)
-        table = Rows(X)
+        table = Rows(X, REGION_BLOCK_ROWS if self._ensemble.has_regions else None)
         self._check_columns(table)
         probabilities = np.empty((table.n_rows, len(self.classes_)), dtype=np.float32)
         total = table.n_rows * len(self._ensemble.members)
@@ -267,7 +271,7 @@ class GistClassifier(ClassifierMixin, BaseEstimator):
         if self.fine_tune is not None and not (_is_number(self.fine_tune) and self.fine_tune >= 0):
             raise UserError(f"fine_tune must be a number of seconds, such as 60, or None; got {self.fine_tune!r}.")
         if not isinstance(self.preprocessing, str) or self.preprocessing not in MAX_FEATURES:
-            raise UserError(f"preprocessing must be 'auto' or 'reference'; got {self.preprocessing!r}.")
+            raise UserError(f"preprocessing must be 'auto', 'full' or 'reference'; got {self.preprocessing!r}.")
         if not isinstance(self.verbose, Integral | np.bool_):
             raise UserError(f"verbose must be True or False; got {self.verbose!r}.")
 

@@ -12,7 +12,8 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 
-from gistbench.estimator.ensemble import MAX_FITTED_CELLS, Ensemble, group_classes
+from gistbench.estimator.ensemble import Ensemble, group_classes
+from gistbench.estimator.fitting import MAX_FITTED_CELLS
 from gistbench.estimator.inference import Inference
 from gistbench.estimator.levels import N_FOLDS
 from gistbench.estimator.members import class_quotas, draw_contexts
@@ -92,7 +93,10 @@ def plan_trial(
         encoder=encoder,
         features=ensemble.normaliser(encoder(frame, folds)),
         labels=labels[rows],
-        members=[replace(member, rows=context) for member, context in zip(ensemble.members, contexts, strict=True)],
+        members=[
+            replace(member, rows=context, regions=None)
+            for member, context in zip(ensemble.members, contexts, strict=True)
+        ],
         class_factors=counts / quotas,
     )
     return Trial(without, table.take(held_out), labels[held_out])

@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gistbench.estimator.regions import Regions
+
 # In a subsample, this share of the context is divided equally among the classes, so that rare ones are seen.
 RESERVED_SHARE = 0.25
 # The most columns that a member sees, for each pair of members in turn.
 COLUMN_BUDGETS = (math.inf, 16, 32, 8)
+# On a long table, one member in this many reads a sample of all of it: neighbours alone mislead on noisy labels.
+GLOBAL_EVERY = 4
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,8 @@ class Member:
     view: int
     column_order: np.ndarray
     class_shift: int
+    # With these, a query's context is not all the rows, but those of its own region.
+    regions: Regions | None = None
 
 
 def class_quotas(counts: np.ndarray, max_context: int) -> np.ndarray:
@@ -72,3 +78,14 @@ def narrowed(members: list[Member], importances: np.ndarray, n_views: int, rng: 
         ranks = np.argsort(np.argsort(-2 * np.log(importances + 1e-9) - rng.gumbel(size=len(importances))))
         narrow.append(replace(member, column_order=member.column_order[ranks[member.column_order] < budget]))
     return narrow
+
+
+def localised(
+    members: list[Member], X: np.ndarray, rows: np.ndarray, importances: np.ndarray, size: int, rng: np.random.Generator
+) -> list[Member]:
+    """Most members with these rows of X, each in regions of its own, of at most `size` rows."""
+    X = X[rows]
+    return [
+        replace(member, rows=rows, regions=Regions.fit(X, importances, size, rng)) if index % GLOBAL_EVERY else member
+        for index, member in enumerate(members)
+    ]

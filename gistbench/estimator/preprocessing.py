@@ -8,6 +8,7 @@ import pandas as pd
 
 from gistbench.estimator.levels import NO_FOLD, are_means_better, level_means
 from gistbench.estimator.relevance import standouts
+from gistbench.estimator.repairs import Repairs
 from gistbench.estimator.scaling import N_COMPONENTS, Projection, Standardiser, View
 from gistbench.tables.columns import MISSING_LEVEL, Column, infer_column
 
@@ -17,6 +18,7 @@ class Encoder:
     columns: list[Column]
     # By position, the columns whose codes are replaced, with their `level_means`.
     means: dict[int, np.ndarray]
+    repairs: Repairs | None = None
 
     @classmethod
     def fit(cls, frame: pd.DataFrame, labels: np.ndarray | None, folds: np.ndarray) -> Self:
@@ -43,7 +45,7 @@ class Encoder:
         X = np.array([column.encode(series) for column, (_, series) in zip(self.columns, frame.items(), strict=True)])
         for position, means in self.means.items():
             X[position] = means[folds, _from_zero(X[position])]
-        return X.T
+        return X.T if self.repairs is None else self.repairs(X.T)
 
 
 def _from_zero(codes: np.ndarray) -> np.ndarray:
@@ -71,7 +73,7 @@ class Normaliser:
         projection, kept = None, np.empty(0, np.int64)
         if Z.shape[1] > max_features:
             if labels is not None:
-                kept = standouts(Z, labels, N_COMPONENTS // 2)
+                kept = standouts(Z, labels, N_COMPONENTS // 2, level=1 / Z.shape[1])
             projection = Projection.fit(Z, N_COMPONENTS - len(kept), rng)
             Z = np.hstack([Z[:, kept], projection(Z)])
         views = [View.fit(Z, powered) for powered in (False, True) if Z.size]

@@ -20,9 +20,9 @@ def importances(X: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> 
         return forest.fit(X[rows], labels[rows]).feature_importances_
 
 
-def standouts(Z: np.ndarray, labels: np.ndarray, limit: int) -> np.ndarray:
-    """The columns whose class means differ most, and by more than about one column of noise would by chance."""
+def standouts(Z: np.ndarray, labels: np.ndarray, limit: int, level: float) -> np.ndarray:
+    """The columns whose class means differ most, of those that an F-test finds at this level."""
     with _FILTER_LOCK, warnings.catch_warnings(action="ignore"):  # It gives NaN for one class, or one row of each.
         strengths, chances = f_classif(Z, labels)
     strongest = np.argsort(-strengths, kind="stable")[:limit]
-    return np.sort(strongest[chances[strongest] < 1 / Z.shape[1]])
+    return np.sort(strongest[chances[strongest] < level])

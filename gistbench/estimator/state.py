@@ -17,6 +17,8 @@ from gistbench.estimator.ensemble import Ensemble
 from gistbench.estimator.inference import Inference
 from gistbench.estimator.members import Member
 from gistbench.estimator.preprocessing import Encoder, Normaliser
+from gistbench.estimator.regions import Regions
+from gistbench.estimator.repairs import Repairs
 from gistbench.estimator.scaling import Projection, Standardiser, View
 from gistbench.models.architectures import Architecture
 from gistbench.models.card import ModelCard
@@ -82,12 +84,17 @@ def _architecture(name: str, given: type | None = None, code: tuple | None = Non
 
 
 def _ensemble(encoder: dict[str, Any], normaliser: dict[str, Any], members: list[dict], **arrays: Any) -> Ensemble:
+    repairs = Repairs(**encoder["repairs"]) if encoder.get("repairs") else None
     return Ensemble(
-        Encoder([Column(**column) for column in encoder["columns"]], encoder["means"]),
+        Encoder([Column(**column) for column in encoder["columns"]], encoder["means"], repairs),
         _normaliser(**normaliser),
-        members=[Member(**member) for member in members],
+        members=[_member(**member) for member in members],
         **arrays,
     )
+
+
+def _member(regions: dict | None = None, **others: Any) -> Member:
+    return Member(regions=None if regions is None else Regions(**regions), **others)
 
 
 def _normaliser(standardiser: dict, projection: dict | None, views: list[dict], **others: Any) -> Normaliser:

@@ -38,6 +38,11 @@ class ModelCard:
     code: str | None = None
     code_digest: str | None = None
 
+    @property
+    def asks_for_full_preprocessing(self) -> bool:
+        """It is part of the recipe, so matched models are treated alike, and earlier ones keep their predictions."""
+        return bool(self.training.get("recipe", {}).get("full_preprocessing"))
+
     def to_metadata(self, weights_checksum: str) -> dict[str, str]:
         # One key, since safetensors writes several in an order that changes from one process to the next.
         stored = json.loads(json.dumps({"format_version": FORMAT_VERSION, **asdict(self), "weights": weights_checksum}))

@@ -18,7 +18,7 @@ BLOCK_CELLS = 2**23
 class Rows:
     """A frame, array, list or sparse matrix, whose rows become a pandas frame only when they are asked for."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Any, max_block_rows: int | None = None) -> None:
         if isinstance(X, np.ndarray) and X.dtype.names:
             X = pd.DataFrame(X)
         self.names: list[Any] | None = None
@@ -33,7 +33,7 @@ class Rows:
         self.n_columns: int = X.shape[1] if self.names is None else len(self.names)
         if not (self.n_rows and self.n_columns):
             raise UserError(f"X has {self.n_rows} rows and {self.n_columns} columns; it needs at least one of each.")
-        self.block_rows = int(np.clip(BLOCK_CELLS // self.n_columns, 1, BLOCK_ROWS))
+        self.block_rows = int(np.clip(BLOCK_CELLS // self.n_columns, 1, max_block_rows or BLOCK_ROWS))
 
     def header(self) -> pd.DataFrame | np.ndarray:
         """A stand-in for scikit-learn's checks of names and width, which refuse repeated or mixed names."""

@@ -170,6 +170,7 @@ def test_memory_is_flat_in_the_number_of_queries(tiny, monkeypatch):
         tracemalloc.stop()
         return peak - answer.nbytes
 
+    classifier.predict_proba(X[:100])  # Loads the kernels.
     assert peak_beside_the_answer(40_000) < 1.2 * peak_beside_the_answer(8000)
     assert max(rows_seen) <= inference.CHUNK_ROWS * torch.get_num_threads()  # tracemalloc misses torch's memory.
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from gistbench.estimator import ensemble
+from gistbench.estimator import fitting
 from gistbench.models.architectures import ARCHITECTURES
 from gistbench.tables import containers
 
@@ -137,7 +137,7 @@ def test_units_do_not_matter(tiny, table, factor, offset, n_copies):
 
 def test_a_table_too_large_to_fit_on_whole_still_fills_its_contexts(tiny, table, monkeypatch):
     X, y = table
-    monkeypatch.setattr(ensemble, "MAX_FITTED_CELLS", 80)
+    monkeypatch.setattr(fitting, "MAX_FITTED_CELLS", 80)
     features = tiny().fit(X, y)._ensemble.features
     assert features.shape == (2, 60, 4)
     assert np.corrcoef(features[0, :, 0], X[:, 0])[0, 1] > 0.999

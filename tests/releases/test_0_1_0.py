@@ -54,7 +54,10 @@ def assert_holds(found_csv, expected_csv):
     pd.testing.assert_frame_equal(found[expected.columns], expected)
 
 
-@pytest.mark.parametrize("command", [EXPECTED["run"]["command"], "train --out run --device cpu --no-scores"])
+TRAINING = EXPECTED["run"]["command"]
+
+
+@pytest.mark.parametrize("command", [TRAINING, f"{TRAINING} --preset cpu", "train --out run --device cpu --no-scores"])
 def test_an_unfinished_run_resumes_to_the_same_losses(cli, command):
     status, _, progress = cli(*command.split())
     assert (status, "from step 3" in progress) == (0, True), progress
@@ -68,7 +71,7 @@ def test_an_unfinished_run_resumes_to_the_same_losses(cli, command):
 
 def test_a_run_still_refuses_its_arm_once_that_is_edited(cli):
     Path("smoothing.py").write_text(Path("smoothing.py").read_text().replace("0.9", "0.8").replace("0.1", "0.2"))
-    status, _, error = cli(*EXPECTED["run"]["command"].split())
+    status, _, error = cli(*TRAINING.split())
     assert (status, "smooth" in error) == (2, True)
 
 

@@ -49,7 +49,15 @@ def _solver(config: SwiftletConfig, index: int) -> Solver:
 
 # Table lengths vary from the start, since long ones are solved in parts and trust their own evidence more.
 _STAGE = {"min_rows": 96, "max_rows": 2048, "min_context": 0.5, "max_context": 0.8, "learning_rate": 2e-3}
-_RECIPE = {"mixed_precision": False, "max_features": 64, "reuse": 2, "gap_share": 0.25, "average": 0.05}
+# It reads gaps, ranks and long tables by itself, and so does without the full preprocessing.
+_RECIPE = {
+    "mixed_precision": False,
+    "max_features": 64,
+    "reuse": 2,
+    "gap_share": 0.25,
+    "average": 0.05,
+    "full_preprocessing": False,
+}
 
 
 class Swiftlet(Network):
