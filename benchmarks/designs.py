@@ -21,6 +21,7 @@ class Design(NamedTuple):
     init: str | None = None
     # Whether each model is also scored after a third of its steps.
     has_curves: bool = False
+    settings: Mapping[str, Any] = {}
 
 
 def _with(variants: Variants, **settings: Any) -> Variants:
@@ -42,13 +43,25 @@ PRIORS: Variants = {
     "all-generators": ("hard", {"prior.generators": {"graph": 1, "mlp": 1, "tree": 1}}),
     "no-gaps": ("hard", {"gap_share": 0}),
 }
-_TABSWIFT: dict[str, Any] = {"arch": "tabswift", "steps": 1250}
+_RULES = Path(__file__).with_name("rules.py")
+# Each has the steps that take the CPU time of Hard's 500, but for the last: a rule that ties with it has a gain of 1.5.
+RULES: Variants = {
+    **HARD,
+    "relative-loss": ("hard", {"loss": f"{_RULES}:relative"}),
+    "more-queries": ("hard", {"min_rows": 256, "max_rows": 768, "min_context": 0.25, "max_context": 0.4, "steps": 380}),
+    "more-splits": ("hard", {"reuse": 8, "steps": 580}),
+    "teacher": (f"taught={_RULES}:taught", {"steps": 210}),
+    "hard-1.5-times": ("hard", {"steps": 750}),
+}
+_TABSWIFT: dict[str, Any] = {"arch": "tabswift", "steps": 1250, "settings": {"full_preprocessing": False}}
 
 STUDIES = {
     # Does GIST help?
     "arms-swiftlet": Design(ARMS, range(8)),
     "arms-tabswift": Design(ARMS, range(3), has_curves=True, **_TABSWIFT),
     "betas": Design(BETAS, range(8)),
+    # What helps more?
+    "rules": Design(RULES, range(4)),
     # How good is the instrument?
     "placebo": Design(HARD, range(12)),
     "harms": Design(HARMS, range(4)),
