@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 # pip leaves compiling to the first import. Without a cache, every process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint tables
 
 demo: $(VENV)/.installed
 	$(BIN)/gistbench experiment hard gist --minutes 5
@@ -23,6 +23,9 @@ lint: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+tables: $(VENV)/.installed
+	$(BIN)/python benchmarks/tables.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

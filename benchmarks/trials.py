@@ -10,6 +10,7 @@ import argparse
 import math
 import sys
 from collections import deque
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -52,12 +53,16 @@ def measure(design: Design, args: argparse.Namespace) -> pd.DataFrame:
     return load_results(folder / RESULTS, models=labels)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("studies", nargs="+", choices=STUDIES)
+def parser_of(description: str | None, studies: Iterable[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("studies", nargs="+", choices=list(studies))
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--out", type=Path, default=Path("experiments", "trials"))
-    arguments = parser.parse_args()
+    return parser
+
+
+if __name__ == "__main__":
+    arguments = parser_of(__doc__, STUDIES).parse_args()
     for study in arguments.studies:
         measure(STUDIES[study], arguments).to_parquet(STORED / f"{study}.parquet", index=False, compression="zstd")

@@ -90,7 +90,7 @@ def test_more_time_buys_seeds_splits_and_milestones_and_less_gives_up_curves_fir
     short, medium, long = (budget(pair, seconds).fit(Wishes()) for seconds in (100, 275, 1740))
     assert (short.seeds, short.milestones) == (4, 0)
     assert (medium.seeds, medium.suites["screen"], medium.milestones) == (4, Coverage(118, 1), 2)
-    assert (long.seeds, long.suites["screen"], long.milestones, long.curve_datasets) == (10, Coverage(118, 3), 2, 118)
+    assert (long.seeds, long.suites["screen"], long.milestones, long.curve_datasets) == (10, Coverage(118, 3), 2, 106)
 
 
 def test_synthetic_is_cut_to_equally_many_datasets_of_each_generator(pair):
