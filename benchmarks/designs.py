@@ -21,7 +21,6 @@ class Design(NamedTuple):
     init: str | None = None
     # Whether each model is also scored after a third of its steps.
     has_curves: bool = False
-    settings: Mapping[str, Any] = {}
 
 
 def _with(variants: Variants, **settings: Any) -> Variants:
@@ -53,7 +52,7 @@ RULES: Variants = {
     "teacher": (f"taught={_RULES}:taught", {"steps": 210}),
     "hard-1.5-times": ("hard", {"steps": 750}),
 }
-_TABSWIFT: dict[str, Any] = {"arch": "tabswift", "steps": 1250, "settings": {"full_preprocessing": False}}
+_TABSWIFT: dict[str, Any] = {"arch": "tabswift", "steps": 1250}
 
 STUDIES = {
     # Does GIST help?

@@ -32,7 +32,7 @@ def contender_of(design: Design, name: str) -> Contender:
     arm, settings = design.variants[name]
     # An experiment takes two arms, of which only the first is wanted here.
     arms = [arm, "hard" if arm == "channel" else "channel"]
-    settings = {"arch": design.arch, "steps": design.steps, **design.settings, **settings}
+    settings = {"arch": design.arch, "steps": design.steps, **settings}
     found = find_contenders(Question(arms, settings=settings, init=design.init))[0]
     return replace(found, name=name, run=replace(found.run, milestones=[found.recipe.steps // 3]))
 

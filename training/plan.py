@@ -128,12 +128,13 @@ def _recipe(request: Request, architecture: Architecture, frozen: Recipe | None,
         base = frozen
     else:
         base = preset_recipe(architecture, request.preset or DEFAULT_PRESET)
-        if frozen is not None:  # The presets once had it off, and their runs must still resume.
-            base = replace(base, full_preprocessing=frozen.full_preprocessing)
         for path, card in list(parents.items())[:1]:
             if card.arch != base.arch:
                 raise UserError(f"{path} is a {card.arch}, but this run trains {base.arch}.")
             base = replace(base, sizes=card.sizes, prior=card.training.get("recipe", {}).get("prior", {}))
+            base = replace(base, full_preprocessing=card.asks_for_full_preprocessing)
+        if frozen is not None:  # The presets once had it off, and their runs must still resume.
+            base = replace(base, full_preprocessing=frozen.full_preprocessing)
     recipe = overridden(base, _changes(request))
     if frozen and request.minutes and len(recipe.stages) == len(frozen.stages):
         logger.info("The run keeps the schedule that it started with, whatever --minutes is now.")

@@ -222,7 +222,8 @@ def _check_names(settings: object, known: list[str], owner: str) -> None:
         raise UserError(f"The settings of {owner} must be a table; got {settings!r}.")
     if unknown := sorted(set(settings) - set(known)):
         listed = ", ".join(f"{name}.NAME" if name in _TABLES else name for name in known if name not in _SET_ELSEWHERE)
-        raise UserError(f"{unknown[0]!r} is not a setting of {owner}. Its settings are: {listed}.")
+        of_stages = f"\nEach stage has: {', '.join(_names(Stage))}." * ("stages" in known)
+        raise UserError(f"{unknown[0]!r} is not a setting of {owner}. Its settings are: {listed}.{of_stages}")
 
 
 def recipe_from_settings(settings: Mapping[str, Any]) -> Recipe:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,10 +13,11 @@ from gistbench.estimator.members import (
     Member,
 )
 from gistbench.estimator.preprocessing import Encoder, Normaliser
-from gistbench.estimator.regions import Regions, Zoom
+from gistbench.estimator.regions import Zoom
 from gistbench.models.network import MAX_CLASSES
 
-Labelled = tuple[np.ndarray, np.ndarray]
+# Jeffreys's, for each class.
+PRIOR_COUNT = 0.5
 
 
 @dataclass(frozen=True)
@@ -72,52 +72,56 @@ class Ensemble:
             return log_softmax(logits[..., : len(classes)], axis=2)
 
         def answer(index: int) -> np.ndarray:
-            if (regions := self.members[index].regions) is not None:
-                return self._by_region(inference, index, regions, queries(index), np.nan_to_num(views[-1]))
-            return self._log_probabilities(
-                inference, index, partial(self.context, self.members[index]), queries(index), classes
-            )
+            member = self.members[index]
+            if member.regions is None:
+                return self._log_probabilities(inference, index, member, queries(index), classes)
+            own, answers = queries(index), np.empty((views.shape[1], len(classes)))
+            for region, chosen in member.regions.route(np.nan_to_num(views[-1])):
+                part = replace(member, rows=member.rows[member.regions.of_rows == region])
+                zoom = Zoom.fit(np.nan_to_num(self.context(part, [classes])[0]))
+                answers[chosen] = self._log_probabilities(
+                    inference, (index, region), part, zoom(own[chosen]), classes, zoom
+                )
+            return answers
 
         return inference.each(answer, len(keys))
-
-    def _by_region(
-        self, inference: Inference, index: int, regions: Regions, queries: np.ndarray, places: np.ndarray
-    ) -> np.ndarray:
-        member, classes = self.members[index], range(len(self.class_factors))
-        answers = np.empty((len(queries), len(classes)))
-        for region, chosen in regions.route(places):
-            part = replace(member, rows=member.rows[regions.of_rows == region])
-            zoom = Zoom.fit(np.nan_to_num(self.context(part, [classes])[0]))
-            context = partial(self.context, part, zoom=zoom)
-            answers[chosen] = self._log_probabilities(
-                inference, (index, region), context, zoom(queries[chosen]), classes
-            )
-        return answers
 
     def _log_probabilities(
         self,
         inference: Inference,
         key: Hashable,
-        context: Callable[[list[range]], Labelled],
+        member: Member,
         queries: np.ndarray,
         classes: range,
+        zoom: Zoom | None = None,
     ) -> np.ndarray:
         """One member's log probabilities of a range of its shifted classes, given that the class is among them."""
         if len(classes) == 1:
             return np.zeros((len(queries), 1))
         groups = group_classes(classes)
-        logits = inference.logits((key, classes), partial(context, groups), queries)
+        if zoom is not None and np.count_nonzero(counts := self._counts(member, groups)) < 2:
+            # A region can hold one class alone, or none of a branch. No network was trained on such a context.
+            logits = np.tile(np.log(counts + PRIOR_COUNT), (len(queries), 1))
+        else:
+            logits = inference.logits((key, classes), lambda: self.context(member, groups, zoom), queries)
         of_group = log_softmax(logits[:, : len(groups)], axis=1)
-        within = [self._log_probabilities(inference, key, context, queries, group) for group in groups]
+        within = [self._log_probabilities(inference, key, member, queries, group, zoom) for group in groups]
         return np.hstack(within) + np.repeat(of_group, [len(group) for group in groups], axis=1)
 
-    def context(self, member: Member, groups: list[range], zoom: Zoom | None = None) -> Labelled:
-        """The member's rows whose classes are in the groups, labelled by group."""
+    def _counts(self, member: Member, groups: list[range]) -> np.ndarray:
+        return np.bincount(self._grouped(member, groups)[1], minlength=len(groups))
+
+    def _grouped(self, member: Member, groups: list[range]) -> tuple[np.ndarray, np.ndarray]:
+        """The member's rows whose classes are in the groups, and the group of each."""
         shifted = (self.labels[member.rows] + member.class_shift) % len(self.class_factors)
         inside = (shifted >= groups[0].start) & (shifted < groups[-1].stop)
-        X = self.features[member.view][np.ix_(member.rows[inside], member.column_order)]
-        X = X if zoom is None else zoom(X)
-        return X, np.searchsorted([group.stop for group in groups], shifted[inside], side="right")
+        return member.rows[inside], np.searchsorted([group.stop for group in groups], shifted[inside], side="right")
+
+    def context(self, member: Member, groups: list[range], zoom: Zoom | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Those rows as the member sees them, labelled by group."""
+        rows, labels = self._grouped(member, groups)
+        X = self.features[member.view][np.ix_(rows, member.column_order)]
+        return X if zoom is None else zoom(X), labels
 
 
 def group_classes(classes: range) -> list[range]:

@@ -16,6 +16,7 @@ from gistbench.tables.containers import Rows
 
 # The preprocessing of a table that is both long and wide is fitted on a sample of this many cells.
 MAX_FITTED_CELLS = 2**24
+# For a network that names no temperature of its own.
 FULL_TEMPERATURE = 1.0
 
 
@@ -52,7 +53,8 @@ def fit_ensemble(
     pool = np.union1d(contexts, divided)
     encoder, normaliser, features = _preprocess(table, labels, pool, network.reads_gaps, chosen, rng)
 
-    (n_views, _, n_features), temperature = features.shape, FULL_TEMPERATURE if chosen.full else network.temperature
+    is_retuned = chosen.full and network.temperature == Network.temperature
+    (n_views, _, n_features), temperature = features.shape, FULL_TEMPERATURE if is_retuned else network.temperature
     if n_features == 0 or len(counts) == 1:  # The class frequencies are then all there is to know.
         return Ensemble(encoder, normaliser, features, labels[pool], [], temperature, class_weights * counts)
     members = plan_members(np.searchsorted(pool, contexts), n_views, n_features, len(counts), rng)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from gistbench._errors import UserError
-from gistbench.models.network import MAX_CLASSES, ContextCache, Network
+from gistbench.models.network import ContextCache, Network
 
 CACHE_BYTES = 512 * 2**20
 # Queries go through a network in chunks of this many rows or cells, whichever is less: on a CPU to stay within its
@@ -44,11 +44,7 @@ class Inference:
         self, key: Hashable, context: Callable[[], tuple[np.ndarray, np.ndarray]], queries: np.ndarray
     ) -> np.ndarray:
         """Q x 10. `context` gives the rows and labels that `key` stands for, if they have to be encoded."""
-        if (cache := self._caches.get(key)) is None:
-            X, labels = context()
-            if not len(labels):  # A region can lack a whole branch of the tree of classes.
-                return np.zeros((len(queries), MAX_CLASSES))
-            cache = self._encode(key, X, labels)
+        cache = self._caches.get(key) or self._encode(key, *context())
         n_read = cache[_WHOLE_CONTEXT][1].shape[1] if _WHOLE_CONTEXT in cache else 0
         return self._in_chunks(partial(self._answer, cache), queries, n_read)
 

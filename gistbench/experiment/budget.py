@@ -144,6 +144,7 @@ class Budget:
         milestones = milestones if wishes.milestones is None else wishes.milestones
         curve_datasets = min(max(int(for_curve / max(milestones, 1)), FEWEST_CURVE_DATASETS), n_datasets)
         best = Schedule({}, seeds, suites, milestones, curve_datasets)
-        yield best
+        for count in range(seeds, min(seeds, wishes.seeds or counts[0]) - 1, -1):
+            yield replace(best, seeds=count)
         for fewer in (4, 3, 2):
             yield replace(best, seeds=wishes.seeds or fewer, milestones=wishes.milestones or 0)

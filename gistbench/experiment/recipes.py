@@ -11,7 +11,8 @@ FEWEST_TABLES, FEWEST_TABLES_FROM_CHANCE = 200, 2500
 STARTS_AT_CHANCE = ("tabswift", "tabicl", "tabpfn")
 
 _STAGE = {"steps": OPEN_STEPS, "min_rows": 128, "max_rows": 384, "min_context": 0.5, "max_context": 0.8}
-_COMMON = {"max_features": 32, "gap_share": 0.25, "average": 0.1}
+# The presets differ in their preprocessing, which must not be what sets two networks apart.
+_COMMON = {"max_features": 32, "gap_share": 0.25, "average": 0.1, "full_preprocessing": False}
 _ANY_NETWORK = {"stages": [_STAGE | {"groups_per_step": 2, "tables_per_group": 4}], "reuse": 4}
 _SWIFTLET_ALONE = {"stages": [_STAGE | {"groups_per_step": 1, "tables_per_group": 2}], "reuse": 2}
 _SWIFTLET_FROM_SCRATCH = {"sizes.solvers": "aks"}

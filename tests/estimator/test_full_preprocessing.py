@@ -29,6 +29,7 @@ class NearestVote(Network):
 
     def forward(self, X, y, cache):
         context, labels = cache.setdefault(self, (X[:, : y.shape[1]], y))
+        assert len(labels.unique()) > 1
         weights = (-self.sharpness * torch.cdist(X[:, y.shape[1] :], context)).softmax(-1)
         return (weights @ torch.nn.functional.one_hot(labels, 10).float() + 1e-9).log()
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gistbench._errors import UserError
-from gistbench.experiment.budget import Budget, Costs, Wishes
+from gistbench.experiment.budget import Budget, Costs, Wishes, with_tables
 from gistbench.experiment.plan import Coverage, Schedule, default_folder
 from gistbench.experiment.settings import as_toml, read_changes, read_variations
 from gistbench.experiment.variants import Question, find_contenders, selectors
@@ -120,3 +120,10 @@ def test_a_plan_comes_back_whole_and_outlives_the_defaults(pair, tmp_path):
     assert Schedule.read(tmp_path) == plan
     later = [each.under(replace(each.recipe, reuse=9)) for each in pair]
     assert [each.recipe for each in plan.applied_to(later)] == [each.recipe for each in plan.applied_to(pair)]
+
+
+def test_fixed_steps_give_up_seeds_one_at_a_time_before_the_curves(pair):
+    fixed = with_tables(pair, 4000)
+    plans = [budget(fixed, 60 * minutes).fit(Wishes()) for minutes in (22, 26, 30)]
+    assert all(plan.milestones for plan in plans)
+    assert 4 <= plans[0].seeds <= plans[1].seeds <= plans[2].seeds < 10
