@@ -22,6 +22,7 @@ from gistbench.experiment.crews import Crew, LocalCrew, RayCrew, as_finished
 from gistbench.experiment.findings import Findings
 from gistbench.experiment.jobs import ModelJob, Timing
 from gistbench.experiment.plan import Schedule, default_folder, stored_schedule
+from gistbench.experiment.recipes import FEWEST_TABLES
 from gistbench.experiment.variants import Contender, Question, find_contenders, selectors
 from gistbench.harness.data.sources import Source
 from gistbench.harness.data.suite import Suite
@@ -84,6 +85,8 @@ def conduct(
             schedule.write(folder)
             work = _Work(folder, schedule, schedule.applied_to(contenders))
             logger.info(work.description(crew.capacity))
+            for caveat in work.caveats():
+                logger.warning(caveat)
             work.run(crew, means)
     return work.findings(by_log_loss)
 
@@ -187,6 +190,14 @@ class _Work:
             return f"{plan} It is finished. More --seeds add to it; longer training needs another --out."
         return f"{plan} {len(self._pending())} jobs to run, {n_workers} at a time."
 
+    def caveats(self) -> list[str]:
+        """A budget this small is refused, but steps that the user has fixed may be meant as a rehearsal."""
+        most = max(each.recipe.tables_seen(each.recipe.steps) for each in self._contenders)
+        return [
+            f"No model trains on more than {counted(most, 'table')}. With fewer than {FEWEST_TABLES}, variants barely "
+            "leave their common start, and a tight interval says nothing about the change. Set more steps."
+        ] * (most < FEWEST_TABLES)
+
     def run(self, crew: Crew, means: Means) -> None:
         pending = self._pending()
         untrained = {job.label for job in pending if not job.is_curve}
@@ -237,4 +248,5 @@ class _Work:
             models = [job.label for job in pending if not job.is_curve]
             missing = listed(models) if models else "the learning curves"
             notes.append(f"The time ran out before {missing} had been finished. The same command goes on from here.")
+        notes += self.caveats()
         return Findings(self._folder, left_out, judged, list(self._schedule.suites), by_log_loss, notes)

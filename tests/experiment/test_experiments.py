@@ -29,6 +29,8 @@ def test_it_finds_a_harm_resumes_takes_more_seeds_and_agrees_with_report(cli, ti
     assert status == 0, log
     # Curves come last, so that a budget that runs out costs them first.
     assert labels(ran)[:5] == ["clear-seed0", "noise-seed0", "clear-seed1", "noise-seed1", "clear-seed0-milestones"]
+    assert "more than 9 tables" in log
+    assert any("barely leave their common start" in note for note in json.loads(output)["notes"])
     assert {row["tables_seen"] for row in json.loads(output)["tables"]["curves"]} == {1, 3, 9}
 
     ran.clear()
@@ -100,6 +102,7 @@ def test_the_measured_costs_decide_the_steps_and_the_page_has_curves(cli, tiny, 
     # Four models share nine tenths of the 577 seconds that the report leaves.
     assert {read_card(file).step for file in Path("out").glob("runs/*/final/*")} == {12}
     assert "Learning curves" in Path("page.html").read_text()
+    assert "barely leave their common start" not in Path("page.html").read_text()
 
 
 def test_timing_refuses_a_short_budget_before_anything_is_written(cli, tiny, ran):
