@@ -37,9 +37,9 @@ HARMS: Variants = {**HARD, **{f"flipped-{share}": (_FLIPPED, {"arm.share": share
 PRIORS: Variants = {
     **PAIR,
     "flipped-0.2": HARMS["flipped-0.2"],
-    "mlp-only": ("hard", {"prior.generators": {"mlp": 1}}),
     "trees-only": ("hard", {"prior.generators": {"tree": 1}}),
-    "all-generators": ("hard", {"prior.generators": {"graph": 1, "mlp": 1, "tree": 1}}),
+    "half-trees": ("hard", {"prior.generators": {"graph": 1, "tree": 1}}),
+    "few-features": ("hard", {"max_features": 4}),
     "no-gaps": ("hard", {"gap_share": 0}),
 }
 _RULES = Path(__file__).with_name("rules.py")

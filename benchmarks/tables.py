@@ -27,6 +27,7 @@ from gistbench.cli.report import BUNDLED
 DOCS = Path(__file__).parents[1] / "docs"
 STORED = DOCS / "results"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+ARMS = {"Swiftlet": "arms-swiftlet", "TabSwift": "arms-tabswift"}
 NETWORKS = {"tabicl": "TabICL", "tabswift": "TabSwift", "tabpfn": "TabPFN"}
 
 
@@ -65,16 +66,17 @@ def size(study):
 
 def arms():
     yield "Network", "Seeds, of tables", "GIST against Hard", "In log loss", "The prior's part", "The targets' part"
-    for name, study in (("Swiftlet", "experiment"), ("Swiftlet", "arms-swiftlet"), ("TabSwift", "arms-tabswift")):
-        has_channel = "channel" in errors(study)
-        parts = [change(study, "channel"), change(study, "gist", "channel")] if has_channel else ["", ""]
+    for name, study in ARMS.items():
+        parts = change(study, "channel"), change(study, "gist", "channel")
         yield name, size(study), change(study, "gist"), change(study, "gist", by_log_loss=True), *parts
 
 
 def growth():
     yield "Network", "After a third of the training", "Change from there to the end", "Compute-equivalent gain"
-    for name, study in (("Swiftlet", "experiment"), ("TabSwift", "arms-tabswift")):
+    for name, study in ARMS.items():
         results = stored(study)
+        if not results["milestone"].any():
+            continue
         step = results["step"][results["milestone"] == 1].max()
         whole = Study(results, ["hard", "gist"])
         control, variant = whole.contests[0].curves
