@@ -35,7 +35,6 @@ BETAS: Variants = {**PAIR, **{f"gist-beta-{beta}": ("gist", {"beta": beta}) for 
 _FLIPPED = f"flipped={Path(__file__).with_name('instrument_arms.py')}:flipped"
 HARMS: Variants = {**HARD, **{f"flipped-{share}": (_FLIPPED, {"arm.share": share}) for share in (0.1, 0.2, 0.4)}}
 PRIORS: Variants = {
-    **PAIR,
     "flipped-0.2": HARMS["flipped-0.2"],
     "trees-only": ("hard", {"prior.generators": {"tree": 1}}),
     "half-trees": ("hard", {"prior.generators": {"graph": 1, "tree": 1}}),
@@ -64,7 +63,8 @@ STUDIES = {
     # How good is the instrument?
     "placebo": Design(HARD, range(12)),
     "harms": Design(HARMS, range(4)),
-    "priors-swiftlet": Design(PRIORS, range(4)),
+    "priors-swiftlet": Design({**PAIR, **PRIORS}, range(4)),
+    # Its `hard` and `gist` are those of arms-tabswift.
     "priors-tabswift": Design(PRIORS, range(3), **_TABSWIFT),
     "unaveraged": Design(_with(PAIR, average=0), range(4)),
     "undecayed": Design(_with(PAIR, average=0, decay=0), range(4)),

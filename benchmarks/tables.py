@@ -33,7 +33,8 @@ NETWORKS = {"tabicl": "TabICL", "tabswift": "TabSwift", "tabpfn": "TabPFN"}
 
 @cache
 def stored(study):
-    return pd.read_parquet(STORED / f"{study}.parquet")
+    results = pd.read_parquet(STORED / f"{study}.parquet")
+    return pd.concat([results, stored("arms-tabswift")], ignore_index=True) if study == "priors-tabswift" else results
 
 
 @cache

@@ -74,12 +74,16 @@ class Hardware:
             torch.set_num_threads(n_before)
 
 
+def keep_kernels() -> None:
+    """Room for the bfloat16 CPU kernels of every shape, in oneDNN and in torch's cache in front of it."""
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "8192")
+
+
 @contextmanager
 def start_hardware(device: torch.device, n_workers: int | None, compiled: bool) -> Iterator[Hardware]:
     """Under `torchrun`, join the other processes, with one GPU each."""
-    # Room for the bfloat16 CPU kernels of every shape, in oneDNN and in torch's cache in front of it.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "8192")
+    keep_kernels()
     n_ranks, n_here = (int(os.environ.get(name, 1)) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
     if n_workers is None:
         n_cores = joblib.cpu_count()

@@ -26,7 +26,7 @@ from gistbench.models.architectures import build_network
 from gistbench.models.checkpoint import save_checkpoint
 from gistbench.models.device import choose_device
 from training.data import STEPS_PER_PASS
-from training.hardware import Hardware
+from training.hardware import Hardware, keep_kernels
 from training.plan import seconds_per_step
 from training.recipe import Stage
 from training.run_folder import Run, RunFolder
@@ -54,6 +54,11 @@ def _source(suite: str, n_datasets: int | None = None) -> Source:
     return _KeptSource(found, chosen=list(found.official_splits)[:n_datasets])
 
 
+def _hardware(device: str) -> Hardware:
+    keep_kernels()
+    return Hardware(choose_device(device))
+
+
 def _method(checkpoint: Path, run: Run, device: str) -> Method:
     return pretrained(str(checkpoint), Options(members=1, device=device, archs=(run.architecture,)))
 
@@ -69,7 +74,7 @@ class Timing:
     reads: Sequence[Path] = ()
 
     def __call__(self, root: Path, device: str) -> Costs:
-        run, hardware = self.contender.run, Hardware(choose_device(device))
+        run, hardware = self.contender.run, _hardware(device)
         steps = [self._typical(self._step_times(stage, hardware), fewest=1) for stage in run.recipe.stages]
         with tempfile.TemporaryDirectory(prefix="gistbench-") as scratch:
             checkpoint, sizes = Path(scratch, "untrained.safetensors"), run.recipe.sizes
@@ -126,7 +131,7 @@ class ModelJob:
     def __call__(self, root: Path, device: str) -> None:
         if not self.is_curve:
             with self.contender.run_at(self.seed, root / RUNS / self.label) as run:
-                if train(run, Hardware(choose_device(device))) is not None:
+                if train(run, _hardware(device)) is not None:
                     raise InterruptedError("a signal stopped it")
         methods = self._methods(root, device)
         for source, scope in self._scopes():
