@@ -14,7 +14,7 @@ from gistbench._errors import UserError
 from gistbench._user_code import UserCode, described
 from prior.columns import prepared
 from prior.config import PriorConfig
-from prior.sampling import HANDED_OUT, generator_and_shape, sample_matched
+from prior.sampling import HANDED_OUT, NoneAcceptedError, generator_and_shape, sample_matched
 from prior.supervision import RULES
 from prior.task import Task, checked_task, task_of_pair
 
@@ -153,8 +153,17 @@ def sample_arms(
     n_features: int | None = None,
     n_classes: int | None = None,
 ) -> list[Task]:
-    """One task from each arm. The built-in arms share their work, and a user's task is checked and scaled."""
+    """One task from each arm. The built-in arms share their work, and a user's task is checked and scaled.
+
+    Callers draw `n_classes` at random, and one unlucky draw must not end a run: the `mlp` generator accepts hardly any
+    short table of many classes. Such a task gets half as many.
+    """
     configs = [arm.config for arm in arms if arm.code is None]
-    built_in = iter(sample_matched(configs, seed, n_rows, n_context, n_features, n_classes) if configs else [])
     asked = dict(zip(_SIZES, (n_rows, n_context, n_features, n_classes), strict=True))
-    return [next(built_in) if arm.code is None else _own_task(arm, arm.code, seed, asked)[0] for arm in arms]
+    try:
+        built_in = iter(sample_matched(configs, seed, n_rows, n_context, n_features, n_classes) if configs else [])
+        return [next(built_in) if arm.code is None else _own_task(arm, arm.code, seed, asked)[0] for arm in arms]
+    except UserError as error:
+        if n_classes is None or n_classes == 2 or not isinstance(error.__cause__ or error, NoneAcceptedError):
+            raise
+        return sample_arms(arms, seed, n_rows, n_context, n_features, max(n_classes // 2, 2))

@@ -9,6 +9,7 @@ from pathlib import Path
 RELEASED_DRAWS = {
     "b74d7da7fd0d",
     "13d18cc791ea",
+    "1065d1148da6",
 }
 
 

@@ -28,6 +28,10 @@ MAX_CLASSES = 256
 HANDED_OUT: ContextVar[list[np.ndarray] | None] = ContextVar("HANDED_OUT", default=None)
 
 
+class NoneAcceptedError(UserError):
+    """Every attempt at a table of these sizes was rejected."""
+
+
 def _checked(name: str, value: object, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise UserError(f"{name} must be a whole number from {low:,} to {high:,}; got {value!r}.")
@@ -140,7 +144,7 @@ def sample_matched(
                         tasks[i] = replace(task, attempts=number)
             if len(tasks) == len(configs):
                 return [tasks[i] for i in range(len(configs))]
-    raise UserError(
+    raise NoneAcceptedError(
         f"None of {MAX_ATTEMPTS:,} tables of {shape.n_rows} rows ({shape.n_context} of context) and {shape.n_classes} "
         "classes was accepted. Ask for more rows on each side of the split, or for fewer classes."
     )

@@ -6,6 +6,8 @@ order; a block fenced with `title="NAME"` is saved under that name instead.
 
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -58,3 +60,10 @@ def test_every_flag_is_in_the_manual(cli, command):
     flags = set(re.findall(r"--[a-z-]+[a-z]", cli(command, *action, "--help")[1].partition("\n\n")[0]))
     assert flags
     assert [flag for flag in flags if not re.search(rf"{flag}\b", manual)] == []
+
+
+def test_measured_tables_are_those_of_the_stored_scores():
+    checked = subprocess.run(
+        [sys.executable, ROOT / "benchmarks" / "tables.py", "--check"], capture_output=True, text=True, check=False
+    )
+    assert checked.returncode == 0, checked.stderr

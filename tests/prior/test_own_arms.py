@@ -1,5 +1,7 @@
 """What a user's function may return, and how its tables are prepared."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -62,3 +64,18 @@ def test_columns_taken_from_our_tasks_stay_as_they_are_unless_they_were_changed(
         )
         np.testing.assert_array_equal(task.X[1::3, 1:], ours.X[1::3, 1:])
         assert np.nanmax(abs(task.X[:, 0])) < 10
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_a_drawn_number_of_classes_that_no_table_meets_is_halved(arm, monkeypatch, is_own):
+    monkeypatch.setattr("prior.sampling.MAX_ATTEMPTS", 40)
+    config = PriorConfig(generators={"mlp": 1})
+    chosen = replace(arm("punched"), config=config) if is_own else parse_arm("gist", config)
+    with pytest.raises(ValueError, match="None of 40 tables"):
+        sample_task(config, 1, 128, 120, 4, 10)
+    (task,) = sample_arms([chosen], 1, 128, 120, 4, 10)
+    assert task.targets.shape[1] <= 5
+
+    monkeypatch.setattr("prior.sampling.is_predictable", lambda *args: False)
+    with pytest.raises(ValueError, match="and 2 classes was accepted"):
+        sample_arms([chosen], 1, 128, 120, 4, 10)
