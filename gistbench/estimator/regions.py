@@ -35,9 +35,8 @@ class Regions:
         weights = np.sqrt(importances + 1e-9)
         n_planes = 2 ** max(math.ceil(math.log2(len(X) / max_rows)), 0) - 1
         axes, cuts = np.empty((n_planes, X.shape[1])), np.empty(n_planes)
-        parts = [
-            rng.permutation(len(X))
-        ]  # Shuffled, so that rows which tie are not divided by their order in the file.
+        # Shuffled, so that rows which tie are not divided by their order in the file.
+        parts = [rng.permutation(len(X))]
         for node in range(n_planes):
             rows = parts[node]
             axes[node] = weights * _long_axis(X[rows] * weights, rng)
@@ -63,7 +62,8 @@ class Regions:
 
 
 def _long_axis(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    centred, axis = points - points.mean(axis=0), rng.standard_normal(points.shape[1])
+    centred = points - points.mean(axis=0)
+    axis: np.ndarray = rng.standard_normal(size=(points.shape[1],))
     for _ in range(POWER_STEPS):
         axis = centred.T @ (centred @ axis)
         axis /= np.linalg.norm(axis) or 1
