@@ -55,6 +55,11 @@ def episode_of(seed, n_classes=3):
     return relabelled(Episode(batch, None, True, None), rng)
 
 
+def in_float64(episode):
+    batch = episode.batch._replace(X=episode.batch.X.astype(float), targets=episode.batch.targets.astype(float))
+    return replace(episode, batch=batch, labels=episode.labels.astype(float))
+
+
 def logits_of(network, episode):
     X, y_context, _, n_classes = map(torch.from_numpy, episode.batch)
     return network(X, y_context)[0, :, : n_classes[0]]
@@ -96,13 +101,15 @@ def test_every_trainable_parameter_of_the_paper_s_networks_is_in_one_component(a
 def test_distances_match_a_whole_batch_backward_pass_and_torch_s_clipping(arch, kept_bytes, monkeypatch):
     monkeypatch.setattr(gradients, "KEPT_BYTES", kept_bytes)
     meter = meter_of(arch)
-    batches = [[episode_of(seed, 2 + seed) for seed in seeds] for seeds in ((0, 1), (2, 3))]
+    # At these weights, float32's rounding alone moves swiftlet's distances by up to 0.4%.
+    meter.network.double()
+    batches = [[in_float64(episode_of(seed, 2 + seed)) for seed in seeds] for seeds in ((0, 1), (2, 3))]
     pair = meter.of_pair(batches, raw=True, on_table=lambda: None)
     for rule, targets_of in {"hard": lambda each: each.labels, "gist": lambda each: each.batch.targets}.items():
         for name, clip in ((rule, True), (f"raw_{rule}", False)):
             first, second = (plain_gradient(meter.network, batch, targets_of, clip) for batch in batches)
             expected = by_component(meter.network, map(torch.sub, first, second))
-            np.testing.assert_allclose(getattr(pair, name), expected, rtol=1e-3)
+            np.testing.assert_allclose(getattr(pair, name), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
