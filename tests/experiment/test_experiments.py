@@ -67,6 +67,13 @@ def test_a_variant_that_diverges_is_reported_and_the_rest_finish(cli, tiny, ran)
     assert len(ran) == 2 * 2 + 2
 
 
+@pytest.mark.parametrize("arch", ["swiftlet", "own.py:Means"])
+def test_only_a_verdict_on_swiftlet_warns_that_it_may_not_carry_over(cli, tiny, ran, arch):
+    status, output, log = cli(*ARMS, *tiny, f"--arch={arch}", "--set=steps=2", "--seeds=1", "--milestones=0")
+    assert status == 0, log
+    assert ("Swiftlet has much built in" in output) == (arch == "swiftlet")
+
+
 def test_without_its_control_the_next_variant_stands_in(cli, tiny, ran):
     arms = ("experiment", "broken=own.py:fragile", *ARMS[1:])
     status, output, _ = cli(*arms, *tiny, "--set=steps=2", "--seeds=1", "--milestones=0")
