@@ -20,7 +20,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gistbench._errors import UserError
-from gistbench.models.card import ModelCard
+from gistbench.models.card import MAX_CLASSES, ModelCard
 from prior.arms import Arm, parse_arm, sample_arms
 from prior.config import PriorConfig
 from prior.task import Task
@@ -28,8 +28,6 @@ from training.recipe import Recipe, Stage
 
 # A table comes back about this many steps later, and resuming generates at most this many steps' tables again.
 STEPS_PER_PASS = 32
-# The networks have this many logits.
-MAX_CLASSES = 10
 
 _SHAPES, _ORDER, _AUGMENTATION, _GAPS = range(4)
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from analysis.variance.measurement import Population, context_rows
 from gistbench._errors import UserError
-from gistbench.models.card import ModelCard
+from gistbench.models.card import MAX_CLASSES, ModelCard
 from prior.arms import Arm, sample_arms
 from prior.config import PriorConfig
 from prior.task import KINDS
-from training.data import MAX_CLASSES, Batch, draw_n_classes, draw_n_features, stack
+from training.data import Batch, draw_n_classes, draw_n_features, stack
 from training.recipe import Recipe
 
 # Pool -> the kinds of task in it. A task's kind is settled before any label is drawn.

@@ -14,7 +14,7 @@ from gistbench.estimator.members import (
 )
 from gistbench.estimator.preprocessing import Encoder, Normaliser
 from gistbench.estimator.regions import Zoom
-from gistbench.models.network import MAX_CLASSES
+from gistbench.models.card import MAX_CLASSES
 
 # Jeffreys's, for each class.
 PRIOR_COUNT = 0.5

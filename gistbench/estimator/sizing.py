@@ -2,7 +2,8 @@
 
 import math
 
-from gistbench.models.network import MAX_CLASSES, Network
+from gistbench.models.card import MAX_CLASSES
+from gistbench.models.network import Network
 
 AUTO = "auto"
 # For a network whose time grows with the square of the context's length.

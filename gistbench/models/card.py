@@ -17,6 +17,8 @@ FORMAT_VERSION = 2
 METADATA_KEY = "gistbench"
 # Stored beside the parameters, but never trained.
 FIXED_TENSORS = {"group_positions"}
+# Every network has this many logits.
+MAX_CLASSES = 10
 
 
 @dataclass(frozen=True)

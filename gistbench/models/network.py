@@ -9,8 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
-
-MAX_CLASSES = 10
+from gistbench.models.card import MAX_CLASSES
 
 # What each layer derived from the context rows, as a tuple of tensors, so that later queries need not
 # encode them again.

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from gistbench._errors import UserError
 from gistbench._user_code import described
-from gistbench.models.network import MAX_CLASSES, ContextCache, Network
+from gistbench.models.card import MAX_CLASSES
+from gistbench.models.network import ContextCache, Network
 
 OTHER = "Other"
 # Tables, context rows, queries and features. No two are equal, so that swapped dimensions show.

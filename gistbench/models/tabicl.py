@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
+from gistbench.models.card import MAX_CLASSES
 from gistbench.models.layers import Attention, Block, LayerNorm, Linear, Rotation, by_rows, linear, mlp
-from gistbench.models.network import MAX_CLASSES, ContextCache, Network, remember
+from gistbench.models.network import ContextCache, Network, remember
 
 # Token j of a row holds the features j + 1, j + 2 and j + 4, modulo H.
 FEATURE_OFFSETS = (1, 2, 4)

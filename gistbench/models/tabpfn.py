@@ -11,8 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
+from gistbench.models.card import MAX_CLASSES
 from gistbench.models.layers import Linear, attend, layer_norm, mlp, zeroed
-from gistbench.models.network import MAX_CLASSES, ContextCache, Network, remember
+from gistbench.models.network import ContextCache, Network, remember
 
 GROUP_SIZE = 3
 MAX_GROUPS = 2000

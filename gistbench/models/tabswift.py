@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
+from gistbench.models.card import MAX_CLASSES
 from gistbench.models.layers import Attention, Block, LayerNorm, Linear, linear, mlp
-from gistbench.models.network import MAX_CLASSES, ContextCache, Network
+from gistbench.models.network import ContextCache, Network
 
 MAX_FEATURES = 100
 

@@ -5,8 +5,8 @@ import re
 import torch
 from torch import Tensor
 
+from gistbench.models.card import MAX_CLASSES
 from gistbench.models.conversion.settings import Settings, Weights, require
-from gistbench.models.network import MAX_CLASSES
 from gistbench.models.tabicl import FEATURE_OFFSETS, ROTARY_BASE, TabICLConfig
 
 MARKERS = ("col_embedder.",)

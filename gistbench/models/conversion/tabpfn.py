@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gistbench._errors import UserError
+from gistbench.models.card import MAX_CLASSES
 from gistbench.models.conversion.settings import Settings, Weights, require
-from gistbench.models.network import MAX_CLASSES
 from gistbench.models.tabpfn import GROUP_SIZE, TabPFNConfig
 
 MARKERS = ("feature_positional_embedding_embeddings.",)

@@ -1,7 +1,7 @@
 """TabSwift's checkpoints, whose tensor names are ours."""
 
+from gistbench.models.card import MAX_CLASSES
 from gistbench.models.conversion.settings import Settings, Weights, require
-from gistbench.models.network import MAX_CLASSES
 from gistbench.models.tabswift import MAX_FEATURES
 
 MARKERS = ("x_linear.",)

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
-from gistbench.models.network import MAX_CLASSES, ContextCache, Network
+from gistbench.models.card import MAX_CLASSES
+from gistbench.models.network import ContextCache, Network
 from gistbench.models.swiftlet.additive import Additive
 from gistbench.models.swiftlet.block import Beliefs, Block, Classes, Steering
 from gistbench.models.swiftlet.cells import N_COLUMN_FACTS, Scales, in_canonical_order, read_context, read_queries
