@@ -23,9 +23,13 @@ class Design(NamedTuple):
     has_curves: bool = False
 
 
+def _set(variants: Variants, **settings: Any) -> Variants:
+    return {name: (arm, own | settings) for name, (arm, own) in variants.items()}
+
+
 def _with(variants: Variants, **settings: Any) -> Variants:
     suffix = "".join(f"-{name}-{value}" for name, value in settings.items())
-    return {name + suffix: (arm, own | settings) for name, (arm, own) in variants.items()}
+    return {name + suffix: variant for name, variant in _set(variants, **settings).items()}
 
 
 HARD: Variants = {"hard": ("hard", {})}
@@ -52,11 +56,15 @@ RULES: Variants = {
     "hard-1.5-times": ("hard", {"steps": 750}),
 }
 _TABSWIFT: dict[str, Any] = {"arch": "tabswift", "steps": 1250}
+# One large group a step suits a GPU.
+_GPU_ARMS = _set(ARMS, groups_per_step=1, tables_per_group=16)
 
 STUDIES = {
     # Does GIST help?
     "arms-swiftlet": Design(ARMS, range(8)),
     "arms-tabswift": Design(ARMS, range(3), has_curves=True, **_TABSWIFT),
+    "arms-tabicl": Design(_GPU_ARMS, range(5), "tabicl", 1250, has_curves=True),
+    "arms-tabpfn": Design(_GPU_ARMS, range(5), "tabpfn", 1250, has_curves=True),
     "betas": Design(BETAS, range(8)),
     # What helps more?
     "rules": Design(RULES, range(4)),

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from analysis.variance.gradients import GradientMeter
 from analysis.variance.measurement import LAST, Measurement, Population, Selection, Subject, read_measurement
 from analysis.variance.tasks import TABLES_PER_BATCH, draw_episode, population_for
 from analysis.wording import listed
+from gistbench import __version__
 from gistbench._errors import UserError
 from gistbench._files import file_checksum, write_atomically
 from gistbench._progress import show_progress
@@ -55,7 +55,7 @@ class Trajectory:
         """Each checkpoint's file, what it is, and its components."""
         # Other code may draw other tables or give other gradients, whose distances must not be added to these.
         code = [self.architecture.digest, population.arm, population.loss, prior_code(source_digest())]
-        identity = [self.label, self.origin, population.seed, version("gistbench"), *filter(None, code)]
+        identity = [self.label, self.origin, population.seed, __version__, *filter(None, code)]
         series = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
         for file in self.files:
             network, card = load_checkpoint(file, self.architecture)

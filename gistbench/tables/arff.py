@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import arff
 import pandas as pd
 
 from gistbench._errors import UserError
@@ -21,6 +20,8 @@ _DATE_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMM": "%b", "MM": "%m", "dd": "%d", "
 
 def read_arff(path: Path, text: str) -> pd.DataFrame:
     """Nominal columns become categories, with their levels in the declared order."""
+    import arff  # Not at the top: a GPU cluster that has only the scientific stack must still run our models.
+
     patterns = {}
 
     def redeclared(match: re.Match) -> str:

@@ -2,13 +2,12 @@
 
 import math
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gistbench.models.layers import zeroed
 from gistbench.models.swiftlet.cells import N_BASIS, Context, Rows
-from gistbench.models.swiftlet.maths import inverse, squash
+from gistbench.models.swiftlet.maths import identity, inverse, sent, squash
 from gistbench.models.swiftlet.solver import Fit, Problem, Smoothed, Solver
 
 # Before training, smooth terms are trusted most.
@@ -37,11 +36,11 @@ class Additive(Solver):
 
     def fit(self, context: Context, problem: Problem) -> Fit:
         values, n_columns = problem.values, problem.columns.shape[1]
-        log_variances = 3 * self.variances(problem.columns) + values.new_tensor(LOG_VARIANCES) - math.log(n_columns)
+        log_variances = 3 * self.variances(problem.columns) + sent(LOG_VARIANCES, values) - math.log(n_columns)
         scales = (log_variances.clamp(-14, 5) / 2).exp().flatten(1)[:, None]
         design = _design(context.rows, scales)
         weighted = (design * problem.weights).mT
-        covariance = inverse(weighted @ design + torch.eye(design.shape[-1]).to(design))
+        covariance = inverse(weighted @ design + identity(design.shape[-1], design))
         coefficients = covariance @ (weighted @ values)
         variances = _variances(design, covariance)
         leverage = (variances * problem.weights).clamp(max=MAX_LEVERAGE)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gistbench.models.layers import zeroed
 from gistbench.models.swiftlet.cells import N_BASIS, Context, Rows
-from gistbench.models.swiftlet.maths import normed, squash
+from gistbench.models.swiftlet.maths import normed, sent, squash
 from gistbench.models.swiftlet.solver import Problem, Smoothed, Solver
 
 N_LEARNED_VALUES = 2
@@ -129,7 +129,7 @@ class Block(nn.Module):
     def _mixture(self, table: Tensor, slope: Tensor, curvature: Tensor) -> Tensor:
         """The moves' weights: a Newton step on the context's loss, from a learned prior that long tables outweigh."""
         mean, log_precision = self.mixing_prior(table).chunk(2, dim=-1)
-        mean = mean + table.new_tensor([0.3 / self.solver.n_outputs] * (self.n_moves - 1) + [0])
+        mean = mean + sent([0.3 / self.solver.n_outputs] * (self.n_moves - 1) + [0], table)
         precision = (2 * log_precision + 3).clamp(-2, 12).exp() + 0.03 * curvature.diagonal(dim1=1, dim2=2)
         mixture = torch.linalg.solve_ex(curvature + torch.diag_embed(precision), slope + precision * mean).result
         # A row's label is in its neighbours' residuals with the opposite sign. A weight far below zero would read it.
@@ -197,7 +197,7 @@ def _quadratic_loss(moves: Tensor, log_p: Tensor, labels: Tensor) -> tuple[Tenso
 @torch.no_grad()
 def _step_length(log_p: Tensor, step: Tensor, labels: Tensor) -> Tensor:
     """A soft line search, (B, 1, 1, 1). Newton's step overshoots where a class is rare or a row is confident."""
-    lengths = step.new_tensor(STEP_LENGTHS)
+    lengths = sent(STEP_LENGTHS, step)
     tried = (log_p.mT[:, None] + step.mT[:, None] * lengths[:, None, None]).log_softmax(2)
     likelihoods = (tried * labels.mT[:, None]).sum((2, 3))
     return ((likelihoods / 2 - 2 * (lengths - 1).square()).softmax(-1) @ lengths)[:, None, None, None]

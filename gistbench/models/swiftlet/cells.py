@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gistbench.models.swiftlet.maths import squash
+from gistbench.models.swiftlet.maths import identity, sent, squash
 
 # A cell's basis is its z-score, its rank, a flag for a gap, and these cosines of its rank, in half turns.
 FREQUENCIES = (2, 3, 4, 5, 6)
@@ -68,7 +68,7 @@ def _raw_basis(X: Tensor, ordered: Tensor, n_filled: Tensor, mean: Tensor, devia
     scores = ((X - mean) / deviation).nan_to_num()
     inside = scores.clamp(-Z_LIMIT, Z_LIMIT)
     plain = torch.stack([inside + squash(scores - inside), ranks, gaps.to(X.dtype)], dim=-1)
-    waves = (ranks[..., None] * X.new_tensor(FREQUENCIES) * math.pi).cos()
+    waves = (ranks[..., None] * sent(FREQUENCIES, X) * math.pi).cos()
     return ranks.masked_fill(gaps, GAP_RANK).contiguous(), torch.cat([plain, waves], dim=-1)
 
 
@@ -101,9 +101,9 @@ def read_context(X: Tensor, labels: Tensor) -> tuple[Context, Scales, Tensor]:
     covariances = (basis.flatten(2).mT @ labels / n_rows).unflatten(1, (n_columns, N_BASIS))
     effect = (covariances @ torch.linalg.eigh(covariances.mT @ covariances).eigenvectors[..., -1:])[:, None, ..., 0]
     effect = effect / ((basis * effect).sum(-1, keepdim=True).square().mean(1, keepdim=True).sqrt() + 0.02)
-    correlations, identity = scores.mT @ scores / n_rows, torch.eye(n_columns).to(X)
-    factor = torch.linalg.cholesky_ex(correlations + 0.01 * identity).L
-    whitening = torch.linalg.solve_triangular(factor, identity, upper=False).mT / n_columns**0.5
+    correlations, unit = scores.mT @ scores / n_rows, identity(n_columns, X)
+    factor = torch.linalg.cholesky_ex(correlations + 0.01 * unit).L
+    whitening = torch.linalg.solve_triangular(factor, unit, upper=False).mT / n_columns**0.5
     scales = Scales(ordered, n_filled, mean, deviation, centre, gain, effect, whitening)
 
     varies = (gain > 0).any(-1)[:, 0].to(X.dtype) + 1e-6

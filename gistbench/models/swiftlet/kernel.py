@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from gistbench.models.layers import zeroed
 from gistbench.models.swiftlet.cells import N_VIEWS, Context, Rows
-from gistbench.models.swiftlet.maths import solve
+from gistbench.models.swiftlet.maths import identity, sent, solve
 from gistbench.models.swiftlet.neighbourhoods import assign, divide, take
 from gistbench.models.swiftlet.solver import Fit, Problem, Smoothed, Solver
 
@@ -15,6 +15,8 @@ LOG_DIALS = {"scale": -1, "signal": 0, "smoothness": -2.5, "sharpness": 1.5, "sl
 # Both keep the kernel's matrix positive definite in float32.
 MIN_SMOOTHNESS, MIN_NOISE = 0.01, 3e-3
 FAR = 1e4
+# On a GPU. A CPU solves one part at a time, so that its matrices stay in the cache.
+PARTS_AT_ONCE = 8
 
 
 def _distances(points: Tensor, keys: Tensor, smoothness: Tensor) -> Tensor:
@@ -58,16 +60,16 @@ class Kernel(Solver):
 
     def fit(self, context: Context, problem: Problem) -> Fit:
         n_tables, n_rows, n_columns = context.rows.ranks.shape
-        start = problem.values.new_tensor
-        dials = (2 * self.dials(problem.table) + start([*LOG_DIALS.values()])).clamp(-8, 6).exp()[..., None, None, None]
-        shares = (3 * self.shares(problem.columns) + start(LOG_SHARES)).flatten(1).softmax(-1) + 1e-8
+        dials = 2 * self.dials(problem.table) + sent([*LOG_DIALS.values()], problem.values)
+        dials = dials.clamp(-8, 6).exp()[..., None, None, None]
+        shares = (3 * self.shares(problem.columns) + sent(LOG_SHARES, problem.values)).flatten(1).softmax(-1) + 1e-8
         shares = shares.view(n_tables, 1, n_columns, N_VIEWS)
         slopes = shares.new_zeros(n_tables, n_columns, 0) if context.slopes is None else context.slopes
         points = self._points(context.rows, problem.hidden, shares, slopes, dials)
         # The backward pass costs several solves, so training makes do with smaller parts.
         parts, planes = divide(points, self.max_rows // 2 if self.training else self.max_rows, self.seed)
-        # A part at a time, so that its matrices stay in the processor's cache.
-        solved = [self._solve(context, problem, points, dials, part) for part in parts.split(1, dim=1)]
+        at_once = 1 if points.is_cpu else PARTS_AT_ONCE
+        solved = [self._solve(context, problem, points, dials, part) for part in parts.split(at_once, dim=1)]
         outputs, keys, duals, weighted, gradients = (torch.cat(pieces, dim=1) for pieces in zip(*solved, strict=True))
         findings = shares.new_zeros(n_tables, n_columns, self.n_findings)
         if self.measures_slopes:
@@ -84,11 +86,11 @@ class Kernel(Solver):
         lengths = points.square().sum(-1, keepdim=True)
         keys = torch.cat([-2 * points, torch.ones_like(lengths), lengths], dim=-1)
         distances = _distances(points, keys, smoothness)
-        identity = torch.eye(rows.shape[-1], dtype=points.dtype, device=points.device)
+        unit = identity(rows.shape[-1], points)
         kernel = (smoothness.sqrt() - distances).exp()
-        duals, diagonal = solve(torch.addcmul(kernel, identity, 0.1 / (signal * weights) + MIN_NOISE), values)
+        duals, diagonal = solve(torch.addcmul(kernel, unit, 0.1 / (signal * weights) + MIN_NOISE), values)
         weighted = torch.cat([values * weights, weights], dim=-1)
-        outputs = _outputs(values - duals / diagonal, distances.add(identity, alpha=FAR), weighted, sharpness)
+        outputs = _outputs(values - duals / diagonal, distances.add(unit, alpha=FAR), weighted, sharpness)
         gradients = (
             _gradients(context, rows, points, kernel, distances, duals) if self.measures_slopes else keys[..., :0]
         )
@@ -126,7 +128,7 @@ def _note_slopes(context: Context, gradients: Tensor, shares: Tensor) -> Tensor:
     of_scores = gradients[..., :n_columns] * shares[..., :2].sum(-1)
     outer = of_scores.mT @ of_scores
     outer = outer / (outer.diagonal(dim1=1, dim2=2).sum(-1)[:, None, None] + 1e-20)
-    context.slopes = torch.linalg.cholesky_ex(outer + 1e-4 * torch.eye(n_columns).to(outer)).L
+    context.slopes = torch.linalg.cholesky_ex(outer + 1e-4 * identity(n_columns, outer)).L
 
     of_views, shares = gradients[..., n_columns:].square().mean(1).unflatten(1, (n_columns, N_VIEWS)), shares[:, 0]
     found = torch.stack([(of_views * shares).sum(-1), of_views.sum(-1) / shares.sum(-1)], dim=-1)

@@ -1,11 +1,22 @@
 """Small functions whose gradients are much cheaper written out than as torch derives them."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
+
+
+def sent(values: Sequence[float] | np.ndarray, like: Tensor) -> Tensor:
+    """With the type and device of `like`. Unlike `new_tensor`, it does not wait for a GPU to finish its queue."""
+    return torch.as_tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
+
+
+def identity(size: int, like: Tensor) -> Tensor:
+    return torch.eye(size, dtype=like.dtype, device=like.device)
 
 
 def normed(x: Tensor) -> Tensor:
@@ -17,7 +28,11 @@ def _invert(matrices: Tensor) -> Tensor:
     if failed.any():  # Rounding has made one indefinite. A heavier diagonal smooths more, which is safe.
         heavier = torch.diag_embed(0.05 * matrices.diagonal(dim1=-2, dim2=-1) * (failed > 0)[..., None])
         factors = torch.linalg.cholesky_ex(matrices + heavier).L
-    return torch.cholesky_inverse(factors)
+    if factors.is_cpu:
+        return torch.cholesky_inverse(factors)
+    # On a GPU, that would take the matrices one at a time.
+    roots = torch.linalg.solve_triangular(factors, identity(factors.shape[-1], factors), upper=False)
+    return roots.mT @ roots
 
 
 class _Squash(torch.autograd.Function):
@@ -86,4 +101,12 @@ def solve(matrices: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def sparse_product(matrix: sparse.sparray, x: Tensor) -> Tensor:
-    return _SparseProduct.apply(matrix, x)
+    return _SparseProduct.apply(matrix, x) if x.is_cpu else scattered_product(matrix, x)
+
+
+def scattered_product(matrix: sparse.sparray, x: Tensor) -> Tensor:
+    """The same product where `x` is, so that neither pass waits for a GPU."""
+    entries = matrix.tocoo(copy=False)
+    rows, columns = (torch.from_numpy(each).to(x.device, non_blocking=True) for each in entries.coords)
+    terms = x.index_select(0, columns) * sent(entries.data, x)[:, None]
+    return x.new_zeros(matrix.shape[0], x.shape[1]).scatter_add(0, rows.long()[:, None].expand_as(terms), terms)

@@ -32,8 +32,8 @@ def divide(points: Tensor, max_rows: int, seed: int) -> tuple[Tensor, Tensor]:
         sample = parts[:, :, :: max(1, parts.shape[2] // N_SAMPLED)]
         sample = sample - sample.mean(2, keepdim=True)
         # One step of power iteration finds a long axis, but another for each seed: their boundaries then differ.
-        start = (torch.arange(sample.shape[2]).square() % 1009 * (1 + seed + level / 16)).to(points).cos()
-        axis = F.normalize(sample.mT @ (sample @ (sample.mT @ start[:, None])), dim=2)
+        start = torch.arange(sample.shape[2], device=points.device).square() % 1009 * (1 + seed + level / 16)
+        axis = F.normalize(sample.mT @ (sample @ (sample.mT @ start.to(points).cos()[:, None])), dim=2)
         along, order = (parts @ axis)[..., 0].sort(dim=-1, stable=True)
         half = along.shape[-1] // 2
         planes.append(torch.cat([axis[..., 0], along[..., half - 1 : half + 1].mean(-1, keepdim=True) + MARGIN], -1))

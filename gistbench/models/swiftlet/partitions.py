@@ -141,19 +141,18 @@ def grow(
 
 
 @compiled
-def descend(ranks: np.ndarray, links: np.ndarray, bounds: np.ndarray, depths: np.ndarray) -> np.ndarray:
-    """(B, T, depths, partitions): the node that each row is in at each depth, numbered through all the tables."""
-    n_tables, n_partitions, n_nodes, _ = links.shape
-    nodes = np.empty((n_tables, ranks.shape[1], depths.shape[1], n_partitions), np.int32)
-    for table in range(n_tables):
-        for partition in range(n_partitions):
-            link, bound = links[table, partition], bounds[table, partition]
-            for row in range(ranks.shape[1]):
-                node = depth = 0
-                for cut in range(depths.shape[1]):
-                    while depth < depths[table, cut] and link[node, 1]:
-                        rank = ranks[table, row, link[node, 0]]
-                        node = link[node, 1] + 1 - ((bound[node, 0] < rank) & (rank <= bound[node, 1]))
-                        depth += 1
-                    nodes[table, row, cut, partition] = (table * n_partitions + partition) * n_nodes + node
+def descend(ranks: np.ndarray, links: np.ndarray, bounds: np.ndarray, depths: np.ndarray, table: int) -> np.ndarray:
+    """(T, depths, partitions): the node that each row is in at each depth, numbered after those of earlier tables."""
+    n_partitions, n_nodes, _ = links.shape
+    nodes = np.empty((len(ranks), len(depths), n_partitions), np.int32)
+    for partition in range(n_partitions):
+        link, bound = links[partition], bounds[partition]
+        for row in range(len(ranks)):
+            node = depth = 0
+            for cut in range(len(depths)):
+                while depth < depths[cut] and link[node, 1]:
+                    rank = ranks[row, link[node, 0]]
+                    node = link[node, 1] + 1 - ((bound[node, 0] < rank) & (rank <= bound[node, 1]))
+                    depth += 1
+                nodes[row, cut, partition] = (table * n_partitions + partition) * n_nodes + node
     return nodes

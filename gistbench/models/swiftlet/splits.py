@@ -4,6 +4,9 @@ Each partition is shaped by half of the context. A context row reads only those 
 """
 
 import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +14,7 @@ from scipy import sparse
 from torch import Tensor
 
 from gistbench.models.swiftlet.cells import Context, Rows
-from gistbench.models.swiftlet.maths import sparse_product
+from gistbench.models.swiftlet.maths import sent, sparse_product
 from gistbench.models.swiftlet.solver import Fit, Problem, Smoothed, Solver
 
 # The partitions are read at these depths, as multiples of log2 of the context's length.
@@ -20,7 +23,23 @@ MAX_NODES = 2048
 
 
 def _floats(x: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(x.numpy(force=True), np.float32)
+    return x.float().contiguous().numpy(force=True)
+
+
+def _each_table(task: Callable[[int], Any], tables: Tensor) -> list[Any]:
+    """While a GPU has the rest of the work, the tables of a batch share the idle cores."""
+    if tables.is_cpu or len(tables) == 1:
+        return list(map(task, range(len(tables))))
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        return list(threads.map(task, range(len(tables))))
+
+
+def _nodes(rows: Rows, links: np.ndarray, bounds: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    """(B, T, depths, partitions): the node that each row is in at each depth, numbered through all the tables."""
+    from gistbench.models.swiftlet.partitions import descend  # numba is slow to import.
+
+    ranks = _floats(rows.ranks)
+    return np.stack(_each_table(lambda n: descend(ranks[n], links[n], bounds[n], depths[n], n), rows.ranks))
 
 
 def _matrix(nodes: np.ndarray, entries: np.ndarray, n_nodes: int) -> sparse.csr_array:
@@ -32,7 +51,7 @@ def _matrix(nodes: np.ndarray, entries: np.ndarray, n_nodes: int) -> sparse.csr_
 def _attend(nodes: np.ndarray, shares: np.ndarray, sums: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's shares of its nodes' sums, (B, T, S, C * V), and the total of those shares, (B, T, S, 1)."""
     attended = sparse_product(_matrix(nodes, shares, len(sums)), sums).view(*nodes.shape[:3], -1)
-    return attended, torch.from_numpy(shares.sum(-1, keepdims=True)).to(sums)
+    return attended, sent(shares.sum(-1, keepdims=True), sums)
 
 
 class Splits(Solver):
@@ -43,17 +62,18 @@ class Splits(Solver):
         self.n_partitions, self.seed = n_partitions, seed
 
     def fit(self, context: Context, problem: Problem) -> Fit:
-        from gistbench.models.swiftlet.partitions import descend, draw_halves, grow  # numba is slow to import.
+        from gistbench.models.swiftlet.partitions import draw_halves, grow
 
-        ranks, weights = _floats(context.rows.ranks), _floats(problem.weights)
-        n_tables, n_rows, _ = ranks.shape
+        weights = _floats(problem.weights)
+        n_tables, n_rows, _ = weights.shape
         halves, n_nodes = draw_halves(n_rows, self.n_partitions, self.seed), min(n_rows // 2 + 1, MAX_NODES)
         depths = np.tile([round(share * math.log2(n_rows)) for share in DEPTHS], (n_tables, 1))
         odds = _floats((context.column_odds / context.column_odds.sum(1, keepdim=True)).cumsum(1))
-        tables = zip(_floats(context.rows.ranks.mT), _floats(problem.residuals.mT), weights[..., 0], odds, strict=True)
-        grown = [grow(*table, halves, n_nodes, depths.max(), self.seed) for table in tables]
+        parts = _floats(context.rows.ranks.mT), _floats(problem.residuals.mT), weights[..., 0], odds
+        shared = halves, n_nodes, depths.max(), self.seed
+        grown = _each_table(lambda n: grow(*(part[n] for part in parts), *shared), problem.weights)
         links, bounds, gains = map(np.stack, zip(*grown, strict=True))
-        nodes = descend(ranks, links, bounds, depths)
+        nodes = _nodes(context.rows, links, bounds, depths)
 
         # A row counts once in a leaf that it is in at several of the depths.
         is_new = (np.diff(nodes, axis=2, prepend=np.int32(-1)) != 0).astype(np.float32)
@@ -68,15 +88,13 @@ class Splits(Solver):
         attended, total = _attend(nodes, reads[:, None] / (masses.ravel()[nodes] - weights[..., None]), sums)
         left_out = Smoothed(attended - total * weighted[:, :, None], total[:, :, -1].log() / 2)
 
-        found = torch.from_numpy(gains / (gains.mean(1, keepdims=True) + 1e-12)).to(sums)
+        found = sent(gains / (gains.mean(1, keepdims=True) + 1e-12), sums)
         context.column_odds = (found + 0.3) * context.varies
         state = (*map(torch.from_numpy, (links, bounds, depths, masses)), sums.unflatten(0, (n_tables, -1)))
         return Fit(left_out, state, (found[..., None] + 0.02).log() / 2)
 
     def read(self, rows: Rows, hidden: Tensor, state: tuple[Tensor, ...]) -> Smoothed:
-        from gistbench.models.swiftlet.partitions import descend
-
         links, bounds, depths, masses = (part.numpy() for part in state[:-1])
-        nodes = descend(_floats(rows.ranks), links, bounds, depths)
+        nodes = _nodes(rows, links, bounds, depths)
         attended, total = _attend(nodes, 1 / (self.n_partitions * masses.ravel()[nodes]), state[-1].flatten(0, 1))
         return Smoothed(attended, total[:, :, -1].log() / 2)
