@@ -12,7 +12,11 @@ import joblib
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
+
+# Not cuDNN's attention, which builds a plan for each new shape. A run has hundreds of shapes.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Hardware:
                 torch.cuda.set_device(self.device)
 
         try:
-            with ThreadPoolExecutor(n_threads, initializer=start) as threads:
+            with sdpa_kernel(_ATTENTION), ThreadPoolExecutor(n_threads, initializer=start) as threads:
                 yield threads
         finally:
             torch.set_num_threads(n_before)
