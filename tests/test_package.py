@@ -63,6 +63,21 @@ def test_the_main_job_runs_beside_files_that_share_our_names(run, site, tmp_path
     assert f"{tmp_path / 'analysis.py'} hides" in scripted.stderr
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run --datasets wine --splits 1 --model gist-tabswift",
+        "train --arch tabswift --set stages=[{steps=1,tables_per_group=1}] --workers 0 --no-scores",
+        "variance gist-tabswift --rows 64 --pairs 2",
+    ],
+)
+def test_our_models_need_only_the_scientific_stack(run, command):
+    absent = ["arff", "catboost", "lightgbm", "openml", "openpyxl", "optuna", "tensorboardX", "xgboost"]
+    script = f"import sys; sys.modules |= dict.fromkeys({absent}); import gistbench.cli.main as m; sys.exit(m.main())"
+    finished = run(sys.executable, "-c", script, *command.split())
+    assert finished.returncode == 0, finished.stderr
+
+
 def test_the_examples_train_together(run, site, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
     arms = {"blobs": "own_generator.py:blobs"} | ({"theirs": "tabicl_prior.py:tables"} if find_spec("tabicl") else {})

@@ -81,6 +81,14 @@ def test_written_gradients_match_finite_differences():
     assert torch.autograd.gradcheck(outputs, (root, values))
 
 
+def test_the_product_for_a_gpu_is_scipys():
+    rng = np.random.default_rng(0)
+    matrix = sparse.csr_array(rng.normal(size=(7, 5)) * (rng.random((7, 5)) < 0.4))
+    for each in (matrix, matrix.T):
+        x = rng.normal(size=(each.shape[1], 3))
+        np.testing.assert_allclose(maths.scattered_product(each, torch.tensor(x)), each @ x)
+
+
 @given(n_rows=st.integers(1, 70), max_rows=st.integers(2, 30), seed=st.integers(0, 9))
 def test_parts_cover_the_context_and_a_query_joins_its_twin(n_rows, max_rows, seed):
     points = 100 * torch.randn(2, n_rows, 3, generator=torch.Generator().manual_seed(seed))
