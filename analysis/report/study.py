@@ -111,6 +111,11 @@ class Study:
         rows = rows[["suite", "method", "tuning", "arm", "n_parameters", "milestone"]][rows["suite"].isin(self.suites)]
         self.notes += [*unnested_tuning(rows), *_compact_models(rows[rows["milestone"] != 1])]
         self.notes += edited_networks(model for each in self.suites.values() for model in each.models.values())
+        if {side["arch"] for each in self.contests for side in (each.pair.a, each.pair.b)} == {"swiftlet"}:
+            self.notes.append(
+                "Swiftlet has much built in, and can miss a change that matters to a network that must learn "
+                "everything. Before ruling one out for such a network, train that one with --arch."
+            )
         if by_log_loss:
             self.notes.append("In paired comparisons, the error is log loss on binary datasets too.")
 

@@ -249,9 +249,4 @@ class _Work:
             missing = listed(models) if models else "the learning curves"
             notes.append(f"The time ran out before {missing} had been finished. The same command goes on from here.")
         notes += self.caveats()
-        if all(each.recipe.arch == "swiftlet" for each in self._contenders):
-            notes.append(
-                "Swiftlet has much built in, and can miss a change that matters to a network that must learn "
-                "everything. Before ruling one out for such a network, try it with --arch."
-            )
         return Findings(self._folder, left_out, judged, list(self._schedule.suites), by_log_loss, notes)

@@ -71,7 +71,8 @@ def test_a_variant_that_diverges_is_reported_and_the_rest_finish(cli, tiny, ran)
 def test_only_a_verdict_on_swiftlet_warns_that_it_may_not_carry_over(cli, tiny, ran, arch):
     status, output, log = cli(*ARMS, *tiny, f"--arch={arch}", "--set=steps=2", "--seeds=1", "--milestones=0")
     assert status == 0, log
-    assert ("Swiftlet has much built in" in output) == (arch == "swiftlet")
+    reported = cli("report", "--results", "out/results", "--compare", "clear", "noise")[1]
+    assert [text.count("Swiftlet has much built in") for text in (output, reported)] == [arch == "swiftlet"] * 2
 
 
 def test_without_its_control_the_next_variant_stands_in(cli, tiny, ran):
