@@ -59,15 +59,13 @@ _TABSWIFT: dict[str, Any] = {"arch": "tabswift", "steps": 1250}
 # The steps for the time of TabSwift's 1,250. It spends little on making tables, which is all that more-splits saves.
 _EQUAL_STEPS = {"hard": 1250, "relative-loss": 1250, "more-queries": 760, "teacher": 750, "hard-1.5-times": 1875}
 _TABSWIFT_RULES = {name: _set(RULES, steps=steps)[name] for name, steps in _EQUAL_STEPS.items()}
-# One large group a step suits a GPU.
-_GPU_ARMS = _set(ARMS, groups_per_step=1, tables_per_group=16)
 
 STUDIES = {
     # Does GIST help?
     "arms-swiftlet": Design(ARMS, range(8)),
     "arms-tabswift": Design(ARMS, range(3), has_curves=True, **_TABSWIFT),
-    "arms-tabicl": Design(_GPU_ARMS, range(5), "tabicl", 1250, has_curves=True),
-    "arms-tabpfn": Design(_GPU_ARMS, range(5), "tabpfn", 1250, has_curves=True),
+    "arms-tabicl": Design(ARMS, range(5), "tabicl", 1250, has_curves=True),
+    "arms-tabpfn": Design(ARMS, range(5), "tabpfn", 1250, has_curves=True),
     "betas": Design(BETAS, range(8)),
     # What helps more?
     "rules": Design(RULES, range(4)),
