@@ -69,9 +69,9 @@ class Splits(Solver):
         halves, n_nodes = draw_halves(n_rows, self.n_partitions, self.seed), min(n_rows // 2 + 1, MAX_NODES)
         depths = np.tile([round(share * math.log2(n_rows)) for share in DEPTHS], (n_tables, 1))
         odds = _floats((context.column_odds / context.column_odds.sum(1, keepdim=True)).cumsum(1))
-        parts = _floats(context.rows.ranks.mT), _floats(problem.residuals.mT), weights[..., 0], odds
+        ranks, residuals = _floats(context.rows.ranks.mT), _floats(problem.residuals.mT)
         shared = halves, n_nodes, depths.max(), self.seed
-        grown = _each_table(lambda n: grow(*(part[n] for part in parts), *shared), problem.weights)
+        grown = _each_table(lambda n: grow(ranks[n], residuals[n], weights[n, :, 0], odds[n], *shared), problem.weights)
         links, bounds, gains = map(np.stack, zip(*grown, strict=True))
         nodes = _nodes(context.rows, links, bounds, depths)
 
