@@ -19,6 +19,13 @@ def seed(text: str) -> int:
     return _whole_number(text, 0)
 
 
+def chance(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 1")
+
+
 def duration(text: str) -> float:
     with suppress(ValueError):
         if 0 < float(text) < math.inf:

@@ -2,10 +2,16 @@
 
 import argparse
 import logging
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gistbench._errors import UserError
-from gistbench.cli.arguments import count, seed
+from gistbench.cli.arguments import chance, count, seed
+from gistbench.cli.documents import require_packages
+
+if TYPE_CHECKING:
+    from prior.task import Task
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +44,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add("--rows", type=count, default=n_rows, metavar="N", help="rows of each (default: %(default)s)")
         add("--seed", type=seed, default=0, metavar="S", help="the first task's seed; the next ones count up")
         add("--output", type=Path, default=f"prior-{action}.png", metavar="FILE", help="PNG, PDF or SVG (%(default)s)")
+        if action == "audit":
+            add("--gap-share", type=chance, default=0, metavar="P", help="the chance of training's gaps (default: 0)")
+
+
+def _with_gaps(tasks: Iterable["Task"], share: float, first_seed: int) -> Iterator["Task"]:
+    require_packages("training")
+    import numpy as np
+
+    from training.data import with_gaps
+
+    # A stream apart from those that drew the labels.
+    rng = np.random.default_rng([*b"gaps", first_seed])
+    return (with_gaps(task, share, rng) for task in tasks)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -48,7 +67,6 @@ def run(args: argparse.Namespace) -> int:
     from prior.audit.survey import survey
     from prior.audit.text import format_survey
     from prior.config import PriorConfig
-    from prior.task import Task
 
     generators = dict(args.generator or [("graph", 1.0)])
     config = PriorConfig(beta=args.beta, policy=args.policy, max_std=args.max_std, generators=generators)
@@ -62,11 +80,12 @@ def run(args: argparse.Namespace) -> int:
     else:
         with show_progress(args.tasks) as progress:
 
-            def draw(number: int) -> Task:
+            def draw(number: int) -> "Task":
                 progress.advance(f"task {number + 1}/{args.tasks}")
                 return sample_arms([arm], args.seed + number, args.rows)[0]
 
-            findings = survey(map(draw, range(args.tasks)))
+            tasks = map(draw, range(args.tasks))
+            findings = survey(_with_gaps(tasks, args.gap_share, args.seed) if args.gap_share else tasks)
         print(format_survey(findings, arm.name))
         draw_audit(findings, arm.name, picture)
         exact = findings.passed

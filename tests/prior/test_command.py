@@ -30,6 +30,21 @@ def test_audit_reports_each_kind_and_passes(cli, tmp_path):
     assert (tmp_path / "audit.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_trainings_gaps_keep_targets_exact(cli, tmp_path):
+    flags = ["--tasks", 20, "--rows", 128, "--output", tmp_path / "audit.png"]
+    (_, whole, _), (status, gapped, _) = (cli("prior", "audit", *flags, "--gap-share", share) for share in (0, 1))
+    changed = set(gapped.splitlines()) - set(whole.splitlines())
+    assert status == 0
+    assert changed and all("features add nothing" in line for line in changed)
+
+
+def test_audit_fails_gaps_that_read_the_label(audit_own):
+    gapped = "np.where(task.y[:, None] == task.y[0], np.nan, task.X) if task.kind != 'one_hot' else task.X"
+    status, out, _ = audit_own(f"replace(task, X={gapped})", tasks=30)
+    assert status == 1
+    assert "FAIL  features add nothing" in out
+
+
 def test_gallery_is_drawn(cli, tmp_path):
     assert cli("prior", "show", "--tasks", 3, "--rows", 100, "--output", tmp_path / "gallery.svg")[0] == 0
     assert (tmp_path / "gallery.svg").read_text().count("nats") == 3
@@ -67,6 +82,7 @@ def test_a_users_task_is_checked_on_arrival(audit_own, returned, message):
         (["--arm", "soft"], "hard, gist, channel"),
         (["--arm", "mine=nowhere.py:make"], "no Python file"),
         (["--beta", 2], "beta must"),
+        (["--gap-share", 25], "from 0 to 1"),
         (["--generator", "gp"], "graph, mlp, tree"),
         (["--output", "audit.txt"], ".png"),
     ],
