@@ -56,9 +56,6 @@ RULES: Variants = {
     "hard-1.5-times": ("hard", {"steps": 750}),
 }
 _TABSWIFT: dict[str, Any] = {"arch": "tabswift", "steps": 1250}
-# The steps for the time of TabSwift's 1,250. It spends little on making tables, which is all that more-splits saves.
-_EQUAL_STEPS = {"hard": 1250, "relative-loss": 1250, "more-queries": 760, "teacher": 750, "hard-1.5-times": 1875}
-_TABSWIFT_RULES = {name: _set(RULES, steps=steps)[name] for name, steps in _EQUAL_STEPS.items()}
 
 STUDIES = {
     # Does GIST help?
@@ -69,7 +66,6 @@ STUDIES = {
     "betas": Design(BETAS, range(8)),
     # What helps more?
     "rules": Design(RULES, range(4)),
-    "rules-tabswift": Design(_TABSWIFT_RULES, range(3), **_TABSWIFT),
     # How good is the instrument?
     "placebo": Design(HARD, range(12)),
     "harms": Design(HARMS, range(4)),
@@ -78,5 +74,5 @@ STUDIES = {
     "priors-tabswift": Design(PRIORS, range(3), **_TABSWIFT),
     "unaveraged": Design(_with(PAIR, average=0), range(4)),
     "undecayed": Design(_with(PAIR, average=0, decay=0), range(4)),
-    "branches": Design(PAIR, range(4), steps=200, init="hard-swiftlet-v1"),
+    "branches": Design(PAIR, range(4), steps=200, init="hard-swiftlet"),
 }
