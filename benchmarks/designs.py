@@ -23,13 +23,9 @@ class Design(NamedTuple):
     has_curves: bool = False
 
 
-def _set(variants: Variants, **settings: Any) -> Variants:
-    return {name: (arm, own | settings) for name, (arm, own) in variants.items()}
-
-
 def _with(variants: Variants, **settings: Any) -> Variants:
     suffix = "".join(f"-{name}-{value}" for name, value in settings.items())
-    return {name + suffix: variant for name, variant in _set(variants, **settings).items()}
+    return {name + suffix: (arm, own | settings) for name, (arm, own) in variants.items()}
 
 
 HARD: Variants = {"hard": ("hard", {})}
