@@ -27,7 +27,7 @@ from gistbench.cli.report import BUNDLED
 DOCS = Path(__file__).parents[1] / "docs"
 STORED = DOCS / "results"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-ARMS = {"Swiftlet": "arms-swiftlet", "TabSwift": "arms-tabswift"}
+ARMS = {"Swiftlet": "arms-swiftlet", "TabSwift": "arms-tabswift", "TabICL": "arms-tabicl", "TabPFN": "arms-tabpfn"}
 NETWORKS = {"tabicl": "TabICL", "tabswift": "TabSwift", "tabpfn": "TabPFN"}
 
 
