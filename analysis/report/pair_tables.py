@@ -48,6 +48,8 @@ def paired(study: Study) -> Iterator[Table]:
             "Each pair on its own complete datasets, with 95% intervals; a negative change favours the first named. "
             "Detect. is the smallest fall in error that the test would find four times in five."
         )
+        if any(contest.result.n_seeds > 1 for contest in contests):
+            caption += " Wins are of the mean over seeds, so their interval leaves out the noise between seeds."
         if len(contests) > 1:
             caption += f" The change's interval, p and Detect. are corrected for {len(contests)} pairs."
         title = titled("Paired comparison", where) + (" (partial)" if data["partial"].any() else "")

@@ -155,6 +155,13 @@ def test_an_arm_can_be_set_against_a_baseline(table, simulate):
     assert row[["b", "n_seeds", "losses", "outcome"]].tolist() == ["gist tabswift", 3, 12, "worse"]
 
 
+@pytest.mark.parametrize("n_seeds", [1, 3])
+def test_a_win_rate_over_seeds_says_that_it_leaves_out_their_noise(report, simulate, n_seeds):
+    runs = {f"{arm}{seed}": {"arm": arm, "train_seed": seed} for arm in ("hard", "gist") for seed in range(n_seeds)}
+    text = " ".join(report(simulate(runs), "--table", "paired")[1].split())
+    assert ("leaves out the noise between seeds" in text) == (n_seeds > 1)
+
+
 def test_the_beta_table_has_the_control_and_a_row_for_each_budget(table, simulate):
     budgets = {
         f"g{beta}": {"arm": "gist", "beta": beta, "shift": shift} for beta, shift in {0.3: 0.1, 0.05: -0.1}.items()
