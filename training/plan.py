@@ -16,7 +16,7 @@ from gistbench._files import file_checksum
 from gistbench._user_code import UserCode
 from gistbench.models.architectures import Architecture, build_network, find_architecture
 from gistbench.models.card import ModelCard, read_card
-from gistbench.models.catalogue import locate_checkpoint
+from gistbench.models.catalogue import former_meanings, locate_checkpoint
 from gistbench.models.checkpoint import architecture_of, load_checkpoint
 from gistbench.models.device import has_fast_bfloat16
 from gistbench.models.own_network import check_training
@@ -63,8 +63,9 @@ class Request:
 
 def plan_run(request: Request, hardware: Hardware) -> Run:
     """A run that exists needs no settings again; those that are given must agree with its own."""
-    folder, parents = RunFolder(request.out), _find_parents(request.init)
+    folder = RunFolder(request.out)
     frozen = folder.read_recipe() if folder.has_run() else None
+    parents = _find_parents(_as_it_began(request.init, frozen))
     roster = _roster(request, folder)
     architecture = _architecture(roster.get("arch"), folder, frozen, parents)
     loss = UserCode.read(roster["loss"]) if "loss" in roster else None
@@ -218,6 +219,22 @@ def _identity(path: Path, card: ModelCard) -> str:
     return file_checksum(path) if card.recipe is None else f"{card.recipe} at step {card.step}"
 
 
+def _parent_digest(parents: Parents, from_one: bool) -> str:
+    """Starting every arm from one model is another experiment than continuing each from its own."""
+    path, card = next(iter(parents.items()))
+    identity = _identity(path, card) + f" of {card.arm}, {card.beta}, {card.train_seed}" * from_one
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]
+
+
+def _as_it_began(names: Sequence[str], frozen: Recipe | None) -> Sequence[str]:
+    """A run keeps to the weights that its --init named when it was started, though a release has replaced them."""
+    for former in former_meanings(names):
+        if frozen and frozen.parent in (_parent_digest(_find_parents(former), from_one) for from_one in (False, True)):
+            logger.info("This run began from what is now named %s, and keeps to it.", " and ".join(former))
+            return former
+    return names
+
+
 def _continuing(run: Run, parents: Parents) -> Run:
     """On tables that the parents have not seen. One checkpoint starts every arm; of several, each continues its own."""
     path, card = next(iter(parents.items()))
@@ -225,7 +242,7 @@ def _continuing(run: Run, parents: Parents) -> Run:
         raise UserError(f"This run's network is not that of {path}, whose sizes --init cannot change.")
     load_checkpoint(path, run.architecture)
     by_model = {(each.arm, each.beta, each.train_seed): file for file, each in reversed(parents.items())}
-    identity, starts = _identity(path, card), {}
+    from_one, starts = False, {}
     for arm, seed in ((arm, seed) for seed in run.seeds for arm in run.arms):
         if (arm.name, arm.beta, seed) not in by_model:
             if len(parents) > 1:
@@ -233,11 +250,9 @@ def _continuing(run: Run, parents: Parents) -> Run:
                     f"No --init checkpoint is of arm {arm.name!r}, beta {arm.beta} and seed {seed}.\n"
                     "Give one for each model, or a single checkpoint to start them all from."
                 )
-            # Starting every arm from one model is another experiment than continuing each from its own.
-            identity = f"{_identity(path, card)} of {card.arm}, {card.beta}, {card.train_seed}"
+            from_one = True
         starts[run.label(arm, seed)] = by_model.get((arm.name, arm.beta, seed), path)
-    recipe = replace(run.recipe, parent=hashlib.sha256(identity.encode()).hexdigest()[:12])
-    return replace(run, recipe=recipe, parents=starts)
+    return replace(run, recipe=replace(run.recipe, parent=_parent_digest(parents, from_one)), parents=starts)
 
 
 def seconds_per_step(run: Run, hardware: Hardware, allowance: float, seed: int = 0) -> float:

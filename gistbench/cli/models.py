@@ -35,13 +35,14 @@ def run(args: argparse.Namespace) -> int:
 
 def _list(args: argparse.Namespace) -> None:
     from gistbench.models.card import count_parameters, read_card
-    from gistbench.models.catalogue import DEFAULT_MODEL, locate_checkpoint, shipped_models
+    from gistbench.models.catalogue import DEFAULT_MODEL, locate_checkpoint, replaced_models, shipped_models
     from gistbench.models.released import RELEASES, cached_path
 
     rows = [("name", "arch", "arm", "parameters", "weights")]
-    for name in shipped_models():
+    sources = dict.fromkeys(shipped_models(), "shipped") | {DEFAULT_MODEL: "shipped, the default"}
+    for name, source in (sources | dict.fromkeys(replaced_models(), "shipped, from an earlier release")).items():
         path = locate_checkpoint(name)
-        card, source = read_card(path), "shipped, the default" if name == DEFAULT_MODEL else "shipped"
+        card = read_card(path)
         rows.append((name, card.arch, card.arm or "-", f"{count_parameters(path):,}", source))
     for name, release in RELEASES.items():
         if (path := cached_path(name)).is_file():

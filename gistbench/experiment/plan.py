@@ -77,6 +77,12 @@ def default_folder(contenders: Sequence[Contender]) -> Path:
     return Path("experiments", f"{arms}-{digest_of([each.identity for each in contenders])[:6]}")
 
 
+def holds(folder: Path, contenders: Sequence[Contender]) -> bool:
+    """Whether the folder has an experiment on these very variants."""
+    stored = Schedule.read(folder).variants if (folder / PLAN_FILE).is_file() else {}
+    return [variant["identity"] for variant in stored.values()] == [each.identity for each in contenders]
+
+
 def stored_schedule(folder: Path, contenders: Sequence[Contender]) -> Schedule | None:
     """None where the folder is free for a new experiment."""
     if folder.is_file():

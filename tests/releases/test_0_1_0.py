@@ -26,6 +26,8 @@ LIBRARIES = {
     "classifier": [],
     "gist-tabswift": [],
 }
+# What the release's weights are named now.
+RENAMED = {"hard-tabswift": "hard-tabswift-v1", "gist-tabswift": "gist-tabswift-v1"}
 
 
 @pytest.fixture(autouse=True)
@@ -85,7 +87,9 @@ def test_results_open_whole(cli):
 @pytest.mark.parametrize("command", EXPECTED["results"]["commands"], ids=["starter", "dataset store", "own file"])
 def test_finished_splits_are_not_rerun(cli, command, model):
     need_the_libraries_of(model)
-    status, _, progress = cli(*command.partition(" --model")[0].split(), "--model", model, "--dry-run")
+    status, _, progress = cli(
+        *command.partition(" --model")[0].split(), "--model", RENAMED.get(model, model), "--dry-run"
+    )
     assert (status, ": 0 to run" in progress) == (0, True), progress
 
 
@@ -112,4 +116,5 @@ def test_pickled_estimators_give_the_same_probabilities(table, name):
 @pytest.mark.parametrize("name", EXPECTED["shipped"])
 def test_shipped_models_give_the_same_probabilities(table, name):
     X, y, new = table
-    assert_allclose(GistClassifier(name).fit(X, y).predict_proba(new), EXPECTED["shipped"][name], atol=1e-4)
+    found = GistClassifier(RENAMED.get(name, name)).fit(X, y).predict_proba(new)
+    assert_allclose(found, EXPECTED["shipped"][name], atol=1e-4)
