@@ -3,12 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Real
+from numbers import Integral, Real
 
 from gistbench._errors import UserError
 from prior.channel import check_budget
+from prior.draft import PAPER_LEVELS
 from prior.generators import GENERATORS
 from prior.supervision import RULES
+
+MAX_LEVELS = 256
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class PriorConfig:
 
     `arm` is "hard", "gist" or "channel". `beta`, `policy` and `max_std` set the channel's entropy budget, as for
     `calibrate_noise`. `generators` weighs "graph", "mlp" and "tree", as in `{"graph": 2, "mlp": 0.7, "tree": 0.3}`.
+    `max_levels` is the most levels that "graph" gives a categorical feature.
     """
 
     arm: str = "gist"
@@ -24,6 +28,7 @@ class PriorConfig:
     policy: str = "binary_cap"
     max_std: float | None = None
     generators: Mapping[str, float] = field(default_factory=lambda: {"graph": 1.0}, hash=False)
+    max_levels: int = PAPER_LEVELS
 
     def __post_init__(self) -> None:
         if self.arm not in RULES:
@@ -36,4 +41,6 @@ class PriorConfig:
         weights = self.generators.values()
         if not all(isinstance(weight, Real) and 0 <= weight < math.inf for weight in weights) or not any(weights):
             raise UserError(f"generators needs weights of at least 0, not all 0; got {self.generators!r}.")
+        if not isinstance(self.max_levels, Integral) or not 2 <= self.max_levels <= MAX_LEVELS:
+            raise UserError(f"max_levels must be a whole number from 2 to {MAX_LEVELS}; got {self.max_levels!r}.")
         object.__setattr__(self, "generators", dict(self.generators))

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# The most levels of a categorical feature in the paper's GraphSCM.
+PAPER_LEVELS = 9
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -12,6 +15,7 @@ class Shape:
     n_context: int
     n_features: int
     n_classes: int
+    max_levels: int = PAPER_LEVELS
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,8 @@ def generator_and_shape(
     draws = Streams(seed, attempt=0).open("shape")
     chosen = draws.weighted(np.array([config.generators.get(name, 0) for name in GENERATORS]), 1)[0]
     generator = list(GENERATORS.values())[chosen]
-    return generator, _draw_shape(draws, generator, n_rows, n_context, n_features, n_classes)
+    shape = _draw_shape(draws, generator, n_rows, n_context, n_features, n_classes)
+    return generator, replace(shape, max_levels=config.max_levels)
 
 
 def sample_matched(
@@ -127,8 +128,8 @@ def sample_matched(
 ) -> list[Task]:
     """What `sample_task` gives for each config, for little more than the cost of one."""
     seed = _checked("seed", seed, 0, 2**128)
-    if any(config.generators != configs[0].generators for config in configs):
-        raise ValueError("Matched arms must mix the same generators.")
+    if any((each.generators, each.max_levels) != (configs[0].generators, configs[0].max_levels) for each in configs):
+        raise ValueError("Matched arms must mix the same generators, with the same max_levels.")
     generator, shape = generator_and_shape(configs[0], seed, n_rows, n_context, n_features, n_classes)
 
     tasks: dict[int, Task] = {}

@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(
             "--generator", type=_weight, action="append", metavar="NAME[=WEIGHT]", help="graph (the default), mlp, tree"
         )
+        add("--max-levels", type=count, default=9, metavar="N", help="of a categorical feature (default: %(default)s)")
         add("--tasks", type=count, default=n_tasks, metavar="N", help="how many tasks (default: %(default)s)")
         add("--rows", type=count, default=n_rows, metavar="N", help="rows of each (default: %(default)s)")
         add("--seed", type=seed, default=0, metavar="S", help="the first task's seed; the next ones count up")
@@ -69,7 +70,9 @@ def run(args: argparse.Namespace) -> int:
     from prior.config import PriorConfig
 
     generators = dict(args.generator or [("graph", 1.0)])
-    config = PriorConfig(beta=args.beta, policy=args.policy, max_std=args.max_std, generators=generators)
+    config = PriorConfig(
+        beta=args.beta, policy=args.policy, max_std=args.max_std, generators=generators, max_levels=args.max_levels
+    )
     arm, picture = parse_arm(args.arm, config), args.output.expanduser()
     check_picture_path(picture)
     exact = True

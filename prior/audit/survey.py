@@ -27,7 +27,7 @@ class KindSurvey:
     def add(self, task: Task) -> None:
         targets, labels = queries(task)
         drawn = np.eye(targets.shape[1])[labels]
-        self.entropies.append(max(mean_entropy(targets), 0.0))
+        self.entropies.append(max(0.0, mean_entropy(targets)))
         self.n_queries += len(labels)
         self.n_impossible += int(np.count_nonzero(targets[drawn == 1] == 0))
         bins = np.digitize(targets.ravel(), BIN_EDGES[1:-1])

@@ -11,7 +11,7 @@ from prior.graph.structure import TARGET, draw_structure, with_ancestors
 
 
 def draft_graph(streams: Streams, shape: Shape) -> Draft:
-    structure = draw_structure(streams.open("structure"), shape.n_features, shape.n_classes)
+    structure = draw_structure(streams.open("structure"), shape)
     home = structure.target_node
     downstream = structure.descendants(home)
 

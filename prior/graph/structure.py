@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prior.draft import PAPER_LEVELS, Shape
 from prior.draws import Draws
 from prior.elementwise import sigmoid
 
@@ -38,11 +39,13 @@ def with_ancestors(parents: dict[int, list[int]], nodes: Iterable[int]) -> set[i
     return found
 
 
-def _category_counts(draws: Draws, n_features: int) -> list[int]:
+def _category_counts(draws: Draws, n_features: int, max_levels: int) -> list[int]:
     n_categorical = round(n_features * min(max(draws.uniform(-0.5, 1.2), 0), 1))
     n_untied = min(max(int(draws.uniform(-0.1, 1.1) * (n_categorical + 1)), 0), n_categorical)
-    cap = draws.log_integer(2, 9, "category cap")
-    sizes = [draws.log_integer(2, cap, None if i < n_untied else "categories") for i in range(n_categorical)]
+    cap = draws.log_integer(2, max_levels, "category cap")
+    sizes = [draws.log_integer(2, cap) for _ in range(n_untied)]
+    # Tied sizes are large all at once, and each level takes a dimension of its node, so these stay few.
+    sizes += [draws.log_integer(2, min(cap, PAPER_LEVELS), "categories") for _ in range(n_categorical - n_untied)]
     return [0] * (n_features - n_categorical) + sizes
 
 
@@ -53,12 +56,12 @@ def _cauchy_graph(draws: Draws) -> dict[int, list[int]]:
     return {child: [parent for parent in range(child) if edges[child][parent]] for child in range(n)}
 
 
-def draw_structure(draws: Draws, n_features: int, n_classes: int) -> Structure:
-    counts = _category_counts(draws, n_features)
+def draw_structure(draws: Draws, shape: Shape) -> Structure:
+    counts = _category_counts(draws, shape.n_features, shape.max_levels)
     while True:
         parents = _cauchy_graph(draws)
         candidates = draws.distinct(len(parents), draws.integer(1, len(parents), "feature nodes"))
-        homes = candidates[draws.rng.integers(len(candidates), size=n_features)].tolist()
+        homes = candidates[draws.rng.integers(len(candidates), size=shape.n_features)].tolist()
         target_node = draws.integer(0, len(parents) - 1)
         behind_features, behind_target = with_ancestors(parents, homes), with_ancestors(parents, [target_node])
         if behind_features & behind_target:
@@ -67,5 +70,5 @@ def draw_structure(draws: Draws, n_features: int, n_classes: int) -> Structure:
     sizes: dict[int, dict[int, int]] = {node: {} for node in needed}
     for column, (home, count) in enumerate(zip(homes, counts, strict=True)):
         sizes[home][column] = count
-    sizes[target_node][TARGET] = n_classes
+    sizes[target_node][TARGET] = shape.n_classes
     return Structure({node: parents[node] for node in needed}, sizes, target_node)

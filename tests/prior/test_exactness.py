@@ -77,8 +77,9 @@ def test_labels_depart_from_the_targets_when_acceptance_reads_them(strict_filter
 LONG = {"n_rows": 400, "n_features": 6, "n_classes": 3}
 
 
-def test_features_add_nothing_to_the_targets():
-    findings = survey(soft_tasks(40, **LONG))
+@pytest.mark.parametrize("config", [GIST, PriorConfig(max_levels=100)], ids=["paper", "many levels"])
+def test_features_add_nothing_to_the_targets(config):
+    findings = survey(soft_tasks(40, config, **LONG))
     assert set(findings.kinds) == {"terminal", "channel"}
     assert findings.passed
 

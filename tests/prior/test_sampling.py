@@ -10,8 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gistbench import PriorConfig, sample_task
+from gistbench._errors import UserError
 from prior.draft import Draft
 from prior.draws import Streams
+from prior.graph import scm
+from prior.graph.structure import draw_structure
 from prior.sampling import sample_matched
 from prior.supervision import RULES
 
@@ -91,6 +94,23 @@ def test_branches_of_b4_and_c2(probabilities, codes, reaches, kind):
         assert noise.std() == pytest.approx(supervision.sigma, rel=0.3)
     else:
         assert supervision.encodings is None
+
+
+@pytest.mark.parametrize(("max_levels", "at_least"), [(2, 2), (9, 8), (60, 30)])
+def test_categories_reach_their_limit_and_no_further(monkeypatch, max_levels, at_least):
+    """Counted in the graph, since a numerical column can have few values too."""
+    drawn = []
+    monkeypatch.setattr(scm, "draw_structure", lambda *args: drawn.append(draw_structure(*args)) or drawn[-1])
+    for seed in range(60):
+        sample_task(PriorConfig(max_levels=max_levels), seed, 64, n_features=12, n_classes=2)
+    largest = max(size for each in drawn for sizes in each.sizes.values() for size in sizes.values())
+    assert at_least <= largest <= max_levels
+
+
+@pytest.mark.parametrize("max_levels", [1, 257, 9.5, "9"])
+def test_a_limit_on_levels_is_a_whole_number_in_range(max_levels):
+    with pytest.raises(UserError, match="max_levels must be"):
+        PriorConfig(max_levels=max_levels)
 
 
 def test_generators_are_mixed_by_weight():
