@@ -59,9 +59,12 @@ STUDIES = {
     "arms-tabswift": Design(ARMS, range(3), has_curves=True, **_TABSWIFT),
     "arms-tabicl": Design(ARMS, range(5), "tabicl", 1250, has_curves=True),
     "arms-tabpfn": Design(ARMS, range(5), "tabpfn", 1250, has_curves=True),
+    # The five seeds above disagree so much that an interval of 2% takes twelve. Their spread set that, not their mean.
+    "pair-tabpfn": Design(PAIR, range(12), "tabpfn", 1250),
     "betas": Design(BETAS, range(8)),
     # What helps more?
     "rules": Design(RULES, range(4)),
+    "levels": Design({**HARD, "many-levels": ("hard", {"prior.max_levels": 100})}, range(4)),
     # How good is the instrument?
     "placebo": Design(HARD, range(12)),
     "harms": Design(HARMS, range(4)),
