@@ -50,7 +50,7 @@ def errors_of_entry(entry: tuple, dataset: Dataset, n_splits: int, folder: Path)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--model", default="gist-tabswift")
+    parser.add_argument("--model", default="gist-tabswift-v1")
     parser.add_argument("--datasets", default="credit-g,diabetes,maternal_health_risk")
     parser.add_argument("--splits", type=int, default=3, choices=(1, 2, 3))
     args = parser.parse_args()

@@ -1,6 +1,6 @@
 """What a task of `synthetic` costs to draw, to score and to store, on its first datasets and in this process.
 
-python benchmarks/synthetic_cost.py [--datasets 48] [--model gist-tabswift]
+python benchmarks/synthetic_cost.py [--datasets 48] [--model gist-tabswift-v1]
 """
 
 import argparse
@@ -53,7 +53,7 @@ def measure(folder: Path, n_datasets: int, model: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=int, default=48)
-    parser.add_argument("--model", default="gist-tabswift")
+    parser.add_argument("--model", default="gist-tabswift-v1")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         measure(Path(temporary), args.datasets, args.model)
