@@ -4,7 +4,7 @@ The deciding statistic is that of every verdict: the mean log ratio of errors ov
 first split, with its 95% interval over seeds and datasets. Log loss is reported beside it, and decides nothing.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ Variants = Mapping[str, tuple[str, dict[str, Any]]]
 
 class Design(NamedTuple):
     variants: Variants
-    seeds: range
+    seeds: Sequence[int]
     # The defaults are what an experiment of 5 minutes gives each model on 2 cores.
     arch: str = "swiftlet"
     steps: int = 500

@@ -1,9 +1,10 @@
 """Train and score the models of the studies in designs.py, and store their scores in docs/results.
 
-    python benchmarks/trials.py STUDY [STUDY ...] [--jobs N] [--device D] [--out DIR]
+    python benchmarks/trials.py STUDY [STUDY ...] [--seeds S [S ...]] [--jobs N] [--device D] [--out DIR]
 
 Steps and seeds are fixed, so a busy machine gives the same errors, later. Studies share the models that they have in
-common, and a command that was stopped goes on from where it was.
+common, and a command that was stopped goes on from where it was. With --seeds only those are run, and join the stored
+ones, so that several machines can share a study.
 """
 
 import argparse
@@ -62,7 +63,20 @@ def parser_of(description: str | None, studies: Iterable[str]) -> argparse.Argum
     return parser
 
 
+def store(study: str, args: argparse.Namespace) -> None:
+    design, file = STUDIES[study], STORED / f"{study}.parquet"
+    if unplanned := set(args.seeds or ()) - set(design.seeds):
+        sys.exit(f"{study} has no seed {min(unplanned)}. Seeds are fixed beforehand, in designs.py.")
+    results = measure(design._replace(seeds=args.seeds or design.seeds), args)
+    if args.seeds and file.exists():
+        earlier = pd.read_parquet(file)
+        results = pd.concat([earlier[~earlier["train_seed"].isin(args.seeds)], results], ignore_index=True)
+    results.to_parquet(file, index=False, compression="zstd")
+
+
 if __name__ == "__main__":
-    arguments = parser_of(__doc__, STUDIES).parse_args()
+    parser = parser_of(__doc__, STUDIES)
+    parser.add_argument("--seeds", type=int, nargs="+", metavar="S")
+    arguments = parser.parse_args()
     for study in arguments.studies:
-        measure(STUDIES[study], arguments).to_parquet(STORED / f"{study}.parquet", index=False, compression="zstd")
+        store(study, arguments)
