@@ -5,7 +5,7 @@ import inspect
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -93,7 +93,7 @@ def _own_task(arm: Arm, code: UserCode, seed: int, asked: dict[str, Any]) -> tup
     """The checked task, and whether it came as plain `(X, y)`. A size left open is drawn, unless it has a default."""
     function, shape = code.load(), generator_and_shape(arm.config, seed, **asked)[1]
     optional = {name for name, each in inspect.signature(function).parameters.items() if each.default is not each.empty}
-    sizes = {name: size for name, size in asdict(shape).items() if asked[name] is not None or name not in optional}
+    sizes = {name: getattr(shape, name) for name, size in asked.items() if size is not None or name not in optional}
     leading, keywords = _call_of(arm, code, seed, sizes)
     ours: list[np.ndarray] = []
     noting = HANDED_OUT.set(ours)

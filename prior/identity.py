@@ -10,7 +10,7 @@ RELEASED_DRAWS = {
     "b74d7da7fd0d",
     "13d18cc791ea",
     "1065d1148da6",
-    "25deef7bb163",
+    "aa2ca5d41b65",
 }
 
 
