@@ -229,7 +229,7 @@ def _parent_digest(parents: Parents, from_one: bool) -> str:
 def _as_it_began(names: Sequence[str], frozen: Recipe | None) -> Sequence[str]:
     """A run keeps to the weights that its --init named when it was started, though a release has replaced them."""
     for former in former_meanings(names):
-        if frozen and frozen.parent in (_parent_digest(_find_parents(former), from_one) for from_one in (False, True)):
+        if frozen and frozen.parent in {_parent_digest(_find_parents(former), from_one) for from_one in (False, True)}:
             logger.info("This run began from what is now named %s, and keeps to it.", " and ".join(former))
             return former
     return names
