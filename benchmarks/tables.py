@@ -67,8 +67,9 @@ def size(study):
 
 def arms():
     yield "Network", "Seeds, of tables", "GIST against Hard", "In log loss", "The prior's part", "The targets' part"
-    for name, study in ARMS.items():
-        parts = change(study, "channel"), change(study, "gist", "channel")
+    for name, study in {**ARMS, "TabPFN, with more seeds": "pair-tabpfn"}.items():
+        has_channel = "channel" in errors(study)
+        parts = (change(study, "channel"), change(study, "gist", "channel")) if has_channel else ("", "")
         yield name, size(study), change(study, "gist"), change(study, "gist", by_log_loss=True), *parts
 
 
