@@ -2,8 +2,10 @@ import logging
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_info
 
 # Workers share the cores, where OpenMP's idle threads would spin in each other's way. It is read as torch loads.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -20,6 +22,17 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("../shared/data is absent")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def rounds_as_released():
+    """Whether this machine rounds like the one that drew the stored tasks, and so draws the very same ones.
+
+    That one had numpy 2.4's AVX-512 routines and OpenBLAS's Haswell kernels, which Zen shares.
+    """
+    instructions = np.show_config("dicts")["SIMD Extensions"].get("found", [])
+    kernels = {pool.get("architecture") for pool in threadpool_info() if pool["user_api"] == "blas"}
+    return np.__version__.startswith("2.4.") and "X86_V4" in instructions and kernels in ({"Haswell"}, {"Zen"})
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,12 +19,11 @@ def summary(generator, arm, seed):
     return [task.n_context, task.attempts, *(round(value, 3) for value in projections)]
 
 
-def test_the_tasks_are_those_of_the_first_release():
+def test_the_tasks_are_those_of_the_first_release(rounds_as_released):
     released = json.loads(Path(__file__).with_name("released_tasks.json").read_text())
     moved = [case for case, then in released if summary(*case) != pytest.approx(then, abs=0.02)]
-    # They were drawn with numpy's AVX-512 routines. Without those, up to a quarter of the tables come out otherwise.
-    rounds_alike = "X86_V4" in np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
-    assert len(moved) <= len(released) // (40 if rounds_alike else 3), moved
+    # With other rounding, up to a quarter of the tables come out otherwise.
+    assert len(moved) <= len(released) // (40 if rounds_as_released else 3), moved
 
 
 def test_todays_source_is_listed_as_drawing_them():

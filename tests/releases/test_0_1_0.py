@@ -8,7 +8,6 @@ import shutil
 from importlib import metadata
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -60,13 +59,12 @@ TRAINING = EXPECTED["run"]["command"]
 
 
 @pytest.mark.parametrize("command", [TRAINING, f"{TRAINING} --preset cpu", "train --out run --device cpu --no-scores"])
-def test_an_unfinished_run_resumes_to_the_same_losses(cli, command):
+def test_an_unfinished_run_resumes_to_the_same_losses(cli, command, rounds_as_released):
     status, _, progress = cli(*command.split())
     assert (status, "from step 3" in progress) == (0, True), progress
     assert {file.stem for file in Path("run/final").iterdir()} == set(EXPECTED["run"]["losses"])
-    instructions = np.show_config("dicts")["SIMD Extensions"].get("found", [])
-    if not (np.__version__.startswith("2.4.") and "X86_V4" in instructions):
-        pytest.skip("it resumed, but the stored losses are of tables that numpy 2.4 draws with AVX-512")
+    if not rounds_as_released:
+        pytest.skip("it resumed, but the stored losses are of tables drawn with other rounding than this machine's")
     for label, losses in EXPECTED["run"]["losses"].items():
         assert_allclose(pd.read_csv(f"run/losses/{label}.csv")[list(losses)], pd.DataFrame(losses), rtol=2e-4)
 
