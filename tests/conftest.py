@@ -28,11 +28,11 @@ def shared_data():
 def rounds_as_released():
     """Whether this machine rounds like the one that drew the stored tasks, and so draws the very same ones.
 
-    That one had numpy 2.4's AVX-512 routines and OpenBLAS's Haswell kernels, which Zen shares.
+    That one had numpy's AVX-512 routines and OpenBLAS's Haswell kernels, which Zen shares.
     """
     instructions = np.show_config("dicts")["SIMD Extensions"].get("found", [])
     kernels = {pool.get("architecture") for pool in threadpool_info() if pool["user_api"] == "blas"}
-    return np.__version__.startswith("2.4.") and "X86_V4" in instructions and kernels in ({"Haswell"}, {"Zen"})
+    return "X86_V4" in instructions and kernels in ({"Haswell"}, {"Zen"})
 
 
 @pytest.fixture(scope="session", autouse=True)

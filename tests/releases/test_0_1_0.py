@@ -8,6 +8,7 @@ import shutil
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -63,8 +64,8 @@ def test_an_unfinished_run_resumes_to_the_same_losses(cli, command, rounds_as_re
     status, _, progress = cli(*command.split())
     assert (status, "from step 3" in progress) == (0, True), progress
     assert {file.stem for file in Path("run/final").iterdir()} == set(EXPECTED["run"]["losses"])
-    if not rounds_as_released:
-        pytest.skip("it resumed, but the stored losses are of tables drawn with other rounding than this machine's")
+    if not (np.__version__.startswith("2.4.") and rounds_as_released):
+        pytest.skip("it resumed, but the stored losses are of tables that numpy 2.4 draws with the release's rounding")
     for label, losses in EXPECTED["run"]["losses"].items():
         assert_allclose(pd.read_csv(f"run/losses/{label}.csv")[list(losses)], pd.DataFrame(losses), rtol=2e-4)
 
