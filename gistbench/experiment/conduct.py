@@ -210,7 +210,7 @@ class _Work:
         ] * (most < FEWEST_TABLES)
 
     def run(self, crew: Crew, means: Means) -> None:
-        pending = self._pending()
+        pending = [job.keeping_scores(self._folder) for job in self._pending()]
         untrained = {job.label for job in pending if not job.is_curve}
         waiting = {job.label: job for job in pending if job.is_curve and job.label in untrained}
         queue = deque(job for job in pending if not (job.is_curve and job.label in untrained))

@@ -9,7 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Self
 
+from gistbench._files import write_atomically
 from gistbench.experiment.budget import Costs
 from gistbench.experiment.plan import RESULTS, RUNS, SCORING, Coverage
 from gistbench.experiment.variants import Contender
@@ -114,6 +116,8 @@ class ModelJob:
     seed: int
     suites: Mapping[str, Coverage]
     is_curve: bool = False
+    # Where its models' published scores are, below the results folder.
+    scored: Sequence[Path] = ()
 
     @property
     def label(self) -> str:
@@ -121,7 +125,7 @@ class ModelJob:
 
     @property
     def reads(self) -> list[Path]:
-        return [Path(RUNS, self.label)]
+        return [Path(RUNS, self.label), *(RESULTS / folder for folder in self.scored)]
 
     @property
     def scratch(self) -> Path:
@@ -133,13 +137,21 @@ class ModelJob:
             with self.contender.run_at(self.seed, root / RUNS / self.label) as run:
                 if train(run, _hardware(device)) is not None:
                     raise InterruptedError("a signal stopped it")
+        for folder in self.scored:
+            for file in (root / RESULTS / folder).glob("[!.]*.json"):
+                write_atomically(root / self.scratch / folder / file.name, file.read_bytes())
         methods = self._methods(root, device)
         for source, scope in self._scopes():
             score_models(methods, source, root / self.scratch, scope, in_process=True, keep_probabilities=False)
 
+    def keeping_scores(self, root: Path) -> Self:
+        """So that more splits, or another suite, cost only what they add."""
+        methods = self._methods(root, "cpu").values() if self._is_trained(root) else ()
+        return replace(self, scored=[Path("scores", method.digest) for method in methods])
+
     def is_done(self, root: Path) -> bool:
         """Asked of the files themselves, so that it holds after any kill, and when the code that predicts changes."""
-        if not all(path.exists() for path in self._checkpoints(root).values()):
+        if not self._is_trained(root):
             return False
         methods, store = self._methods(root, "cpu"), ResultStore(root / RESULTS)
         return not any(plan_run(source, methods, store, scope).pending for source, scope in self._scopes())
@@ -153,6 +165,9 @@ class ModelJob:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file.replace(target)
         shutil.rmtree(scratch)
+
+    def _is_trained(self, root: Path) -> bool:
+        return all(path.exists() for path in self._checkpoints(root).values())
 
     def _checkpoints(self, root: Path) -> dict[str, Path]:
         run, folder = self.contender.run, RunFolder(root / RUNS / self.label)

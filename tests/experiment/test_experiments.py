@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import gistbench
 from gistbench import load_results
 from gistbench._errors import UserError
+from gistbench.experiment import crews
 from gistbench.experiment.budget import Costs
 from gistbench.experiment.jobs import ModelJob, Timing
 from gistbench.experiment.plan import Schedule
@@ -49,6 +51,25 @@ def test_it_finds_a_harm_resumes_takes_more_seeds_and_agrees_with_report(cli, ti
     assert "already" in cli(*ARMS, *tiny, *SHORT, "--seeds=2")[2]
     Path("own.py").write_text(Path("own.py").read_text() + "# An edit.\n")
     assert "code of clear have changed" in cli(*ARMS, *tiny, *SHORT)[2]
+
+
+@pytest.mark.parametrize("on_a_node", [False, True])
+def test_more_splits_leave_the_finished_ones_as_they_are(cli, tiny, ran, monkeypatch, on_a_node):
+    command = (*ARMS, *tiny, "--set=steps=2", "--seeds=1", "--milestones=0")
+    assert cli(*command, "--splits=1")[0] == 0
+    first = load_results("out/results")
+    if on_a_node:
+        run_job = ModelJob.__call__
+
+        def with_only_what_travels(job, root, device):
+            files = {name: content for folder in job.reads for name, content in crews._files(root, folder).items()}
+            crews._write(root, crews._run_on_node(partial(run_job, job), files, device)[1])
+
+        monkeypatch.setattr(ModelJob, "__call__", with_only_what_travels)
+    assert cli(*command, "--splits=2")[0] == 0
+    both = load_results("out/results")
+    assert both["fold"].value_counts().to_dict() == {0: len(first), 1: len(first)}
+    assert set(both["created"][both["fold"] == 0]) == set(first["created"])
 
 
 def test_a_variant_that_diverges_is_reported_and_the_rest_finish(cli, tiny, ran):
