@@ -151,21 +151,46 @@ def ranking():
         )
 
 
-def variance():
+@cache
+def falls():
+    """The fall in gradient variance at the shipped models, with its interval."""
     with tempfile.TemporaryDirectory() as folder:
         shutil.unpack_archive(STORED / "variance.zip", folder)
         found = findings([*map(read_measurement, Path(folder).glob("final/*.json"))], raw=False)
-    found = found[(found["component"] == WHOLE) & found["every_query"]].set_index(["n_rows", "pool", "arch"])
+    found = found[found["every_query"]].set_index(["n_rows", "pool", "arch", "component"])
+    return found[["reduction", "reduction_low", "reduction_high"]]
+
+
+def fall(*setting):
+    return percent(*falls().loc[setting], ".1f")
+
+
+def variance():
     yield "Pool", "Rows", *NETWORKS.values(), "The paper's three"
     published = {"tractable": "11.5, 20.9, 26.0", "channel": "2.1, 6.8, 9.5", "full": "1.4, 3.4, 7.3"}
     for n_rows in (1024, 256):
         for pool, figures in published.items():
-            falls = found[["reduction", "reduction_low", "reduction_high"]]
-            cells = [percent(*falls.loc[n_rows, pool, arch], ".1f") for arch in NETWORKS]
+            cells = [fall(n_rows, pool, arch, WHOLE) for arch in NETWORKS]
             yield pool.capitalize(), f"{n_rows:,}", *cells, figures * (n_rows == 1024)
 
 
-TABLES = {table.__name__: table for table in (arms, growth, betas, rules, priors, noise, pairs, ranking, variance)}
+def components():
+    yield "Part of TabSwift", "1,024 rows", "8,192 rows", "The paper's two"
+    published = {
+        WHOLE: "20.9, 10.2",
+        "Row-wise attention": "20.0, 10.3",
+        "MLP": "20.0, 8.9",
+        "Encoders": "15.6, 8.0",
+        "Prediction head": "37.7, 38.0",
+        "Other": "19.9, 11.6",
+    }
+    for part, figures in published.items():
+        yield part, *(fall(n_rows, "tractable", "tabswift", part) for n_rows in (1024, 8192)), figures
+
+
+TABLES = {
+    table.__name__: table for table in (arms, growth, betas, rules, priors, noise, pairs, ranking, variance, components)
+}
 
 
 def markdown(marked):
