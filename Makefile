@@ -12,8 +12,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint tables
 
+# In a folder of its own: in the default one, the full-length command would find this experiment finished, and add nothing.
 demo: $(VENV)/.installed
-	$(BIN)/gistbench experiment hard gist --minutes 5
+	$(BIN)/gistbench experiment hard gist --minutes 5 --out experiments/demo
 
 test: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
