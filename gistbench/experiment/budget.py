@@ -49,8 +49,9 @@ def coverage_of(suite: Suite, n_fits: float, splits: int | None) -> Coverage:
     n_datasets, most_splits = len(suite.official_splits), max(suite.official_splits.values())
     if suite.name != SYNTHETIC:
         return Coverage(n_datasets, min(splits or max(int(n_fits / n_datasets), 1), most_splits))
-    rounds = max(int(n_fits / most_splits / len(GENERATORS)), 2)
-    return Coverage(min(rounds * len(GENERATORS), n_datasets), most_splits)
+    n_splits = min(splits or most_splits, most_splits)
+    rounds = max(int(n_fits / n_splits / len(GENERATORS)), 2)
+    return Coverage(min(rounds * len(GENERATORS), n_datasets), n_splits)
 
 
 def unhurried_coverage(suite: Suite, splits: int | None) -> Coverage:

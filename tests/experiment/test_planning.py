@@ -99,6 +99,12 @@ def test_synthetic_is_cut_to_equally_many_datasets_of_each_generator(pair):
     assert 8 < covered.datasets < 240
 
 
+@pytest.mark.parametrize(("asked", "expected"), [(1, 1), (3, 3), (50, 10)])
+def test_splits_that_are_asked_for_hold_for_synthetic_too(pair, asked, expected):
+    covered = budget(pair, 1740, suites=(SCREEN, SYNTHETIC)).fit(Wishes(splits=asked)).suites["synthetic"]
+    assert (covered.datasets % 4, covered.splits) == (0, expected)
+
+
 def test_unequal_steps_are_planned_for_equal_tables():
     contenders = find_contenders(Question(["gist"], {"tables_per_group": [1, 4]}))
     small, large = steps_of(budget(contenders, 275).fit(Wishes()))
