@@ -9,7 +9,7 @@ from typing import Any
 
 from gistbench._imports import import_own
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "experiment": "gistbench.experiment.function",

@@ -16,7 +16,6 @@ from analysis.variance.gradients import GradientMeter
 from analysis.variance.measurement import LAST, Measurement, Population, Selection, Subject, read_measurement
 from analysis.variance.tasks import TABLES_PER_BATCH, draw_episode, population_for
 from analysis.wording import listed
-from gistbench import __version__
 from gistbench._errors import UserError
 from gistbench._files import file_checksum, write_atomically
 from gistbench._progress import show_progress
@@ -37,6 +36,8 @@ logger = logging.getLogger(__name__)
 Checkpoints = dict[int | None, Path]
 
 DEFAULT_POOL, DEFAULT_ROWS, DEFAULT_PAIRS = "tractable", 1024, 32
+# The release in which the same weights and prior last came to give other distances. Changing it starts new series.
+MEASUREMENT_VERSION = "0.1.0"
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Trajectory:
         """Each checkpoint's file, what it is, and its components."""
         # Other code may draw other tables or give other gradients, whose distances must not be added to these.
         code = [self.architecture.digest, population.arm, population.loss, prior_code(source_digest())]
-        identity = [self.label, self.origin, population.seed, __version__, *filter(None, code)]
+        identity = [self.label, self.origin, population.seed, MEASUREMENT_VERSION, *filter(None, code)]
         series = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
         for file in self.files:
             network, card = load_checkpoint(file, self.architecture)
