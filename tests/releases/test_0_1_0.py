@@ -27,7 +27,7 @@ LIBRARIES = {
     "gist-tabswift": [],
 }
 # What the release's weights are named now.
-RENAMED = {"hard-tabswift": "hard-tabswift-v1", "gist-tabswift": "gist-tabswift-v1"}
+RENAMED = {name: f"{name}-v1" for name in ("hard-tabswift", "gist-tabswift", "hard-tabpfn", "gist-tabpfn")}
 
 
 @pytest.fixture(autouse=True)
