@@ -162,8 +162,9 @@ def _extended(schedule: Schedule, suites: Sequence[Suite], wishes: Wishes) -> Sc
     coverage = dict(schedule.suites)
     for suite in suites or map(find_suite, schedule.suites):
         wanted = unhurried_coverage(suite, wishes.splits)
-        before = coverage.get(suite.name, wanted)
-        coverage[suite.name] = replace(before, splits=max(before.splits, wanted.splits))
+        before = coverage.setdefault(suite.name, wanted)
+        if wishes.splits:
+            coverage[suite.name] = replace(before, splits=max(before.splits, wanted.splits))
     return replace(schedule, seeds=wishes.seeds or schedule.seeds, suites=coverage)
 
 

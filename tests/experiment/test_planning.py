@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from gistbench._errors import UserError
 from gistbench.experiment.budget import Budget, Costs, Wishes, with_tables
+from gistbench.experiment.conduct import _extended
 from gistbench.experiment.plan import Coverage, Schedule, default_folder
 from gistbench.experiment.settings import as_toml, read_changes, read_variations
 from gistbench.experiment.variants import Question, find_contenders, selectors
@@ -103,6 +104,13 @@ def test_synthetic_is_cut_to_equally_many_datasets_of_each_generator(pair):
 def test_splits_that_are_asked_for_hold_for_synthetic_too(pair, asked, expected):
     covered = budget(pair, 1740, suites=(SCREEN, SYNTHETIC)).fit(Wishes(splits=asked)).suites["synthetic"]
     assert (covered.datasets % 4, covered.splits) == (0, expected)
+
+
+@pytest.mark.parametrize(("asked", "expected"), [(None, 2), (1, 2), (3, 3)])
+def test_a_planned_suite_gains_splits_only_when_they_are_asked_for(asked, expected):
+    begun = Schedule({}, 2, {"screen": Coverage(118, 2), "synthetic": Coverage(120, 2)}, 0, 0)
+    extended = _extended(begun, [], Wishes(seeds=3, splits=asked))
+    assert extended.suites == {"screen": Coverage(118, expected), "synthetic": Coverage(120, expected)}
 
 
 def test_unequal_steps_are_planned_for_equal_tables():
