@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numba.core.event import install_timer
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -84,6 +85,14 @@ def loss_of(card: ModelCard, named: str | None) -> Loss:
     return partial(own_losses, code) if code else table_losses
 
 
+@contextmanager
+def _compile_times() -> Iterator[list[float]]:
+    """Numba compiles or loads code when a table first needs it: no cost of the model that happens to come first."""
+    seconds: list[float] = []
+    with install_timer("numba:compiler_lock", seconds.append):
+        yield seconds
+
+
 class Learner:
     """One arm's model at one seed: its network, its optimisers and the account of its training."""
 
@@ -143,13 +152,14 @@ class Learner:
 
         total = torch.zeros((), device=self.hardware.device)
         self.network.zero_grad()
-        for batch in batches:
-            # DDP averages over the processes, once, during the last backward pass.
-            defer = n_ranks > 1 and batch is not batches[-1]
-            with self._forward.no_sync() if defer else nullcontext():  # type: ignore[operator]
-                loss = self.losses(batch, self._forward, self.loss).sum() / stage.tables_per_step
-                (loss * n_ranks).backward()
-            total += loss.detach()
+        with _compile_times() as compiling:
+            for batch in batches:
+                # DDP averages over the processes, once, during the last backward pass.
+                defer = n_ranks > 1 and batch is not batches[-1]
+                with self._forward.no_sync() if defer else nullcontext():  # type: ignore[operator]
+                    loss = self.losses(batch, self._forward, self.loss).sum() / stage.tables_per_step
+                    (loss * n_ranks).backward()
+                total += loss.detach()
         if n_ranks > 1:
             torch.distributed.all_reduce(total)
 
@@ -160,7 +170,7 @@ class Learner:
         self.optimisers.step(stage.rate_at(within), n_earlier=self.step)
         self.step += 1
         self.unsaved_losses.append({"step": self.step, "loss": value})
-        self.account["own_seconds"] += time.monotonic() - began
+        self.account["own_seconds"] += time.monotonic() - began - sum(compiling)
         return value
 
     def card(self) -> ModelCard:
@@ -248,7 +258,8 @@ def _advance(run: Run, learners: Sequence[Learner], hardware: Hardware, probes: 
         for step in range(first + 1, recipe.steps + 1):
             began = time.monotonic()
             try:
-                batches = dict(zip(learners, next(steps), strict=True))
+                with _compile_times() as compiling:
+                    batches = dict(zip(learners, next(steps), strict=True))
             except Exception:
                 _save(written)
                 raise
@@ -262,7 +273,7 @@ def _advance(run: Run, learners: Sequence[Learner], hardware: Hardware, probes: 
 
             for learner in due:
                 learner.account["seconds"] += time.monotonic() - began
-                learner.account["own_seconds"] += waited / len(due)
+                learner.account["own_seconds"] += (waited - sum(compiling)) / len(due)
                 if hardware.is_leader:
                     learner.keep_milestone()
             progress.advance(meter.summary(losses, waited), log=step == recipe.steps)

@@ -58,6 +58,26 @@ def test_a_users_arm_gets_the_same_seeds_and_is_not_reused_unasked(cli, tiny, fi
     assert "has changed" in cli(*command)[2]
 
 
+SLOW_TO_COMPILE = """
+import time
+from numba.core.compiler_lock import global_compiler_lock
+from gistbench import sample_task
+
+def tasks(config, seed, n_rows, n_context, n_features, n_classes):
+    with global_compiler_lock:
+        time.sleep(0.02)
+    return sample_task(config, seed, n_rows, n_context, n_features, n_classes)
+"""
+
+
+def test_compiling_is_not_counted_as_a_models_own_time(cli, tiny, tmp_path):
+    (file := tmp_path / "mine.py").write_text(SLOW_TO_COMPILE)
+    assert cli(*tiny, "--arm", f"mine={file}:tasks", "--workers", 0, "--out", tmp_path / "run")[0] == 0
+    training = card(tmp_path / "run", "mine-tabswift").training
+    # Both times are rounded to 0.01 s.
+    assert 0 < training["own_seconds"] <= training["seconds"] - 0.02 * training["tables_seen"] + 0.01
+
+
 def test_init_continues_each_arm_on_new_tables_and_adds_up_the_lineage(cli, tiny, finished, weights, tmp_path):
     assert cli(*tiny, "--init", finished, "--out", tmp_path / "second")[0] == 0
     for arm in ("hard", "gist"):
