@@ -51,7 +51,7 @@ def curves(study: Study) -> Iterator[Table]:
         ]
         caption = (
             f"The geometric mean over {data['n_datasets'].iloc[0]} datasets, with the best and the worst seed. "
-            "A branch counts tables and seconds from its trunk."
+            "Runs with a common start count tables and seconds from there."
         )
         yield Table(titled("Learning curves", suite), data, columns, caption)
 

@@ -234,6 +234,14 @@ def test_a_branch_s_curve_counts_from_its_trunk(simulate):
     assert costs.to_numpy().tolist() == [[0, 0], [800, 8]]
 
 
+def test_a_model_beside_its_own_continuation_counts_all_its_training(simulate):
+    earlier = {"lineage": [{"arm": "gist", "tables_seen": 6400, "seconds": 64}]}
+    results = simulate(milestones("a") | milestones("b", recipe="r2", settings={"parent": "p"}, training=earlier))
+    results.loc[results["recipe"] == "r2", ["tables_seen", "train_seconds"]] += [6400, 64]
+    assert "2 times as many tables and 2 times as long" in paired_comparison(results, "r1", "r2").verdict
+    assert data(Study(results, ["r1", "r2"]), "curves")["tables_seen"].max() == 12800
+
+
 def test_a_final_model_and_its_last_milestone_count_once(simulate):
     study = Study(simulate({"h": model("hard", step=8), "g": model(step=8), "g-step8": model(step=8)}))
     assert [contest.pair.methods for contest in study.contests] == [["h", "g-step8"]]
