@@ -73,5 +73,5 @@ STUDIES = {
     "priors-tabswift": Design(PRIORS, range(3), **_TABSWIFT),
     "unaveraged": Design(_with(PAIR, average=0), range(4)),
     "undecayed": Design(_with(PAIR, average=0, decay=0), range(4)),
-    "branches": Design(PAIR, range(4), steps=200, init="hard-swiftlet"),
+    "branches": Design(PAIR, range(4), steps=200, init="hard-swiftlet-v1"),
 }

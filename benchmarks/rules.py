@@ -22,7 +22,7 @@ def relative(logits, targets):
 
 @cache
 def _teacher():
-    return load_checkpoint(locate_checkpoint("hard-swiftlet"))[0].float().eval()
+    return load_checkpoint(locate_checkpoint("hard-swiftlet-v1"))[0].float().eval()
 
 
 def taught(config, seed, n_rows, n_context, n_features, n_classes):

@@ -120,7 +120,7 @@ def noise():
         ("Averaged, after the rate's decay (the default)", "arms-swiftlet", ""),
         ("The last step's, after the decay", "unaveraged", "-average-0"),
         ("The last step's, with no decay", "undecayed", "-average-0-decay-0"),
-        ("Branches of 400 tables from `hard-swiftlet`", "branches", ""),
+        ("Branches of 400 tables from `hard-swiftlet-v1`", "branches", ""),
     ):
         gaps = (each[f"gist{suffix}"] - each[f"hard{suffix}"] for each in (errors(study), errors(study, True)))
         yield name, *(f"{100 * gap[:4].mean(axis=1).std(ddof=1):.2f}" for gap in gaps)
