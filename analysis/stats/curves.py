@@ -1,7 +1,7 @@
 """Learning curves from the scores of a run's milestones, and comparisons at equal cost."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,9 +15,6 @@ from analysis.stats.variants import Identity
 COSTS = ("tables_seen", "train_seconds")
 _SAME_COST, _SAME_COST_OF_ARMS = 1.1, 1.5
 _GAINS_TRIED = 200  # on each side of one
-
-# What a model has spent, of one of the `COSTS`.
-_Meter = Callable[[Identity, str], float]
 
 
 @dataclass(frozen=True)
@@ -58,14 +55,12 @@ def side_curves(scores: Scores, sides: Sequence[Side]) -> list[Curve]:
     if min(map(len, histories), default=0) < 2:
         return []
     shared = scores.shared(model.label for history in histories for models in history.values() for model in models)
-    return [] if shared.errors.empty else [_curve(history, shared, _meter(sides)) for history in histories]
+    return [] if shared.errors.empty else [_curve(history, shared, _start_apart(sides)) for history in histories]
 
 
-def _meter(sides: Sequence[Side]) -> _Meter:
+def _start_apart(sides: Sequence[Side]) -> bool:
     """Costs count from the start that the sides share. If they started from different models, all training counts."""
-    if len({side["parent"] for side in sides}) == 1:
-        return Identity.spent
-    return lambda model, cost: math.nan if model[cost] is None else model[cost]
+    return len({side["parent"] for side in sides}) > 1
 
 
 def _history(scores: Scores, side: Side) -> dict[int, list[Identity]]:
@@ -80,20 +75,22 @@ def _history(scores: Scores, side: Side) -> dict[int, list[Identity]]:
     return {int(step): [kin[step, seed] for seed in side.runs] for step in whole}
 
 
-def _curve(history: dict[int, list[Identity]], shared: Shared, spent: _Meter) -> Curve:
+def _curve(history: dict[int, list[Identity]], shared: Shared, from_scratch: bool) -> Curve:
     stops = history.values()
-    costs = {cost: np.array([[spent(model, cost) for model in models] for models in stops]) for cost in COSTS}
+    costs = {
+        cost: np.array([[model.spent(cost, from_scratch) for model in models] for models in stops]) for cost in COSTS
+    }
     errors = [log_errors(shared, [model.label for model in models]) for models in stops]
     return Curve(list(history), {cost: each.mean(axis=1) for cost, each in costs.items()}, np.array(errors))
 
 
 def cost_ratios(pair: Pair) -> dict[str, float]:
     """What `b` cost over what `a` did, in each of the `COSTS` in which they differ much."""
-    ratios, spent = {}, _meter([pair.a, pair.b])
+    ratios, from_scratch = {}, _start_apart([pair.a, pair.b])
     # Within one recipe only the arm's generator can cost more, so a small gap is more likely the machine's doing.
     same = _SAME_COST if pair.a["recipe"] != pair.b["recipe"] else _SAME_COST_OF_ARMS
     for cost in COSTS:
-        a, b = (np.mean([spent(model, cost) for model in side.runs.values()]) for side in (pair.a, pair.b))
+        a, b = (np.mean([run.spent(cost, from_scratch) for run in side.runs.values()]) for side in (pair.a, pair.b))
         if a > 0 and b > 0 and max(a / b, b / a) > same:
             ratios[cost] = float(b / a)
     return ratios

@@ -53,10 +53,11 @@ class Identity:
     def variant(self) -> tuple[Any, ...]:
         return *(self[name] for name in VARIANT), json.dumps(self.inference, sort_keys=True)
 
-    def spent(self, cost: str) -> float:
-        """`tables_seen` or `train_seconds` of its own run, without those of the runs that it continues."""
+    def spent(self, cost: str, from_scratch: bool = False) -> float:
+        """`tables_seen` or `train_seconds` of its own run; `from_scratch`, also of the runs that it continues."""
         names = ("own_seconds", "seconds") if cost == "train_seconds" else (cost,)
-        inherited = sum(next((run[name] for name in names if name in run), 0) for run in self.lineage)
+        earlier = [] if from_scratch else self.lineage
+        inherited = sum(next((run[name] for name in names if name in run), 0) for run in earlier)
         return float("nan") if self[cost] is None else max(self[cost] - inherited, 0)
 
 
