@@ -5,6 +5,8 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 # What the tests run with. `dev,oracles,neural,ray,tabarena` leaves none to skip for want of a package.
 EXTRAS ?= dev
+# How long the demo may take.
+MINUTES ?= 5
 
 BIN := $(VENV)/bin
 # pip leaves compiling to the first import. Without a cache, every process would compile torch again.
@@ -14,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # In a folder of its own: in the default one, the full-length command would find this experiment finished, and add nothing.
 demo: $(VENV)/.installed
-	$(BIN)/gistbench experiment hard gist --minutes 5 --out experiments/demo
+	$(BIN)/gistbench experiment hard gist --minutes $(MINUTES) --out experiments/demo
 
 test: $(VENV)/.installed-$(EXTRAS)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4

@@ -1,8 +1,7 @@
 """Share the time out among seeds, steps and scores. Arithmetic only: `jobs.Timing` measures what things cost."""
 
 import heapq
-import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +13,8 @@ from gistbench.experiment.variants import Contender
 from gistbench.harness.data.suite import Suite
 from gistbench.harness.data.suites.synthetic import GENERATORS
 
+# Kept back for the report: so many seconds, and a share of the budget, since a longer experiment has more to read.
+REPORT_SECONDS, REPORT_SHARE = 5, 0.03
 # Timing is brief, and machines are shared. The milestones come last, and so are a further margin.
 PLANNED_SHARE = 0.9
 # Of a model's time: for the scores of its last weights on each suite, and for those of its milestones.
@@ -24,7 +25,7 @@ FEWEST_CURVE_DATASETS = 30
 # Seeds make most of the noise, so time goes to them first, unless the models need it to get away from chance.
 SEEDS, SEEDS_FROM_CHANCE = {0: 4, 100: 6, 300: 10}, {0: 4, 180: 6, 900: 8}
 MOST_SEEDS_FOR_IDLE_WORKERS = 16
-_MOST_TABLES = 10**7
+_MOST_TABLES = _MOST_MINUTES = 10**7
 
 
 @dataclass(frozen=True)
@@ -87,19 +88,40 @@ class Budget:
 
     def fit(self, wishes: Wishes) -> Schedule:
         """The first design in which every model sees enough tables to learn from."""
-        designs = list(self._designs(wishes))
-        fewest = FEWEST_TABLES_FROM_CHANCE if self._starts_at_chance else FEWEST_TABLES
-        for design in designs:
-            if (n_tables := self._most_tables(design)) >= fewest:
-                return design.training(with_tables(self.contenders, n_tables))
-        minutes = math.ceil((self.forecast(designs[0], fewest) / PLANNED_SHARE + self.overhead) / 60)
-        if all(each.has_length for each in self.contenders):
-            raise UserError(f"These steps do not fit the time. Give --minutes {minutes}, or set fewer steps.")
-        quicker = ", or use --arch swiftlet or --init MODEL" if self._starts_at_chance else ", or more --jobs"
-        raise UserError(
-            f"The time is too short to learn anything: each model needs at least {fewest:,} tables, and its scores.\n"
-            f"Give --minutes {minutes} or more{quicker}."
+        if (design := self._first_fitting(wishes)) is None:
+            raise UserError(self._refusal(wishes))
+        return design.training(with_tables(self.contenders, self._most_tables(design)))
+
+    def _first_fitting(self, wishes: Wishes) -> Schedule | None:
+        allowed = PLANNED_SHARE * self.seconds
+        return next(
+            (each for each in self._designs(wishes) if self.forecast(each, self._fewest_tables) <= allowed), None
         )
+
+    def _minutes_until(self, wishes: Wishes, with_curves: bool) -> int:
+        """Found by planning, since more time also buys more splits."""
+
+        def suffice(minutes: int) -> bool:
+            more = (1 - REPORT_SHARE) * (60 * minutes - self.seconds - self.overhead)
+            design = replace(self, seconds=self.seconds + more)._first_fitting(wishes)
+            return design is not None and (design.milestones > 0 or not with_curves)
+
+        return bisect_left(range(_MOST_MINUTES), True, key=suffice)
+
+    def _refusal(self, wishes: Wishes) -> str:
+        advice = f"Give --minutes {(fewest := self._minutes_until(wishes, with_curves=False))} or more"
+        if wishes.milestones is None and (ample := self._minutes_until(wishes, with_curves=True)) > fewest:
+            advice += f" ({ample} with learning curves)"
+        if all(each.has_length for each in self.contenders):
+            cause, other = "These steps do not fit the time.", ", or set fewer steps"
+        else:
+            needs = f"each model needs at least {self._fewest_tables:,} tables, and its scores"
+            cause = f"The time is too short to learn anything: {needs}."
+            other = ", or use --arch swiftlet or --init MODEL" * self._starts_at_chance
+        lines = [cause, f"{advice}{other}."]
+        if replace(self, seconds=self.seconds + self.overhead)._first_fitting(wishes):
+            lines.append("If this was the first start after installing, compiling took some of the time: try it again.")
+        return "\n".join(lines)
 
     def forecast(self, design: Schedule, n_tables: int) -> float:
         """Seconds until the last job ends, each going to the worker that is free first."""
@@ -125,6 +147,10 @@ class Budget:
     @property
     def _starts_at_chance(self) -> bool:
         return any(each.recipe.arch in STARTS_AT_CHANCE and each.trunk is None for each in self.contenders)
+
+    @property
+    def _fewest_tables(self) -> int:
+        return FEWEST_TABLES_FROM_CHANCE if self._starts_at_chance else FEWEST_TABLES
 
     def _seconds_a_model(self, seeds: int) -> float:
         return PLANNED_SHARE * self.seconds * min(self.n_workers / (seeds * len(self.contenders)), 1)

@@ -17,7 +17,15 @@ from analysis.report.study import SYNTHETIC
 from analysis.wording import counted, listed
 from gistbench._errors import UserError
 from gistbench._progress import format_seconds, show_progress
-from gistbench.experiment.budget import Budget, Costs, Wishes, unhurried_coverage, untimed_schedule
+from gistbench.experiment.budget import (
+    REPORT_SECONDS,
+    REPORT_SHARE,
+    Budget,
+    Costs,
+    Wishes,
+    unhurried_coverage,
+    untimed_schedule,
+)
 from gistbench.experiment.crews import Crew, LocalCrew, RayCrew, as_finished
 from gistbench.experiment.findings import Findings
 from gistbench.experiment.jobs import ModelJob, Timing
@@ -33,8 +41,6 @@ from training.train import Diverged
 logger = logging.getLogger(__name__)
 
 DEFAULT_SUITE = "screen"
-# Kept back for the report: so many seconds, and a share of the budget, since a longer experiment has more to read.
-REPORT_SECONDS, REPORT_SHARE = 5, 0.03
 # Of the budget, for each of the few measurements of a variant's speed.
 TIMING_SHARE = 0.01
 
@@ -198,6 +204,8 @@ class _Work:
             f"{self._folder}: {counted(len(self._contenders), 'variant')}, {counted(self._schedule.seeds, 'seed')}, "
             f"{' or '.join(tables)} tables a model, scored on {' and '.join(scores)}."
         )
+        if not self._schedule.milestones:
+            plan += " It has no learning curves: those take more --minutes or --milestones, and another --out."
         if not self._pending():
             return f"{plan} It is finished. More --seeds add to it; longer training needs another --out."
         return f"{plan} {len(self._pending())} jobs to run, {n_workers} at a time."

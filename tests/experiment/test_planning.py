@@ -1,3 +1,4 @@
+import re
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from gistbench._errors import UserError
 from gistbench.experiment.budget import Budget, Costs, Wishes, with_tables
-from gistbench.experiment.conduct import _extended
+from gistbench.experiment.conduct import Means, _extended
 from gistbench.experiment.plan import Coverage, Schedule, default_folder
 from gistbench.experiment.settings import as_toml, read_changes, read_variations
 from gistbench.experiment.variants import Question, find_contenders, selectors
@@ -119,13 +120,30 @@ def test_unequal_steps_are_planned_for_equal_tables():
     assert small // 4 == large
 
 
-def test_the_minutes_that_a_refusal_names_are_enough(pair):
-    from_chance = [each.under(replace(each.recipe, arch="tabicl")) for each in pair]
-    for contenders, remedy in ((pair, "--jobs"), (from_chance, "--init")):
-        with pytest.raises(UserError, match=remedy) as refusal:
-            budget(contenders, 20).fit(Wishes())
-        minutes = int(str(refusal.value).partition("--minutes ")[2].split()[0])
-        assert budget(contenders, 60 * minutes - 25).fit(Wishes()).seeds == 4
+@pytest.mark.parametrize(("arch", "n_tables"), [("swiftlet", None), ("tabicl", None), ("swiftlet", 4000)])
+def test_a_refusal_names_the_fewest_minutes_that_would_do_and_those_that_give_curves(pair, arch, n_tables):
+    contenders = [each.under(replace(each.recipe, arch=arch)) for each in pair]
+    contenders = with_tables(contenders, n_tables) if n_tables else contenders
+
+    def plan(minutes):
+        seconds = Means(minutes, started=0).deadline - 20
+        return replace(budget(contenders, seconds, step=0.3), overhead=60 * minutes - seconds).fit(Wishes())
+
+    with pytest.raises(UserError) as refusal:
+        plan(0.5)
+    assert ("--init" in str(refusal.value)) == (arch == "tabicl")
+    fewest, ample = map(int, re.search(r"--minutes (\d+) or more \((\d+) with learning", str(refusal.value)).groups())
+    with pytest.raises(UserError):
+        plan(fewest - 1)
+    assert plan(fewest).seeds >= 2
+    assert plan(ample - 1).milestones == 0 < plan(ample).milestones
+
+
+def test_a_refusal_suggests_a_second_try_only_where_a_quicker_start_could_help(pair):
+    for overhead, could_help in ((280, True), (10, False)):
+        with pytest.raises(UserError) as refusal:
+            replace(budget(pair, 20), overhead=overhead).fit(Wishes())
+        assert ("try it again" in str(refusal.value)) == could_help
 
 
 def test_a_plan_comes_back_whole_and_outlives_the_defaults(pair, tmp_path):
