@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,6 +49,7 @@ TABLES = [
     "splits",
 ]
 BUNDLED = Path(__file__).parents[1] / "bundled" / "tabarena.parquet"
+_MOST_HINTS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         type=user_path,
         metavar="DIR_OR_FILE",
-        help="result folders, CSV or Parquet files (default: ./results)",
+        help="folders of results or of experiments, CSV or Parquet files (default: ./results)",
     )
     add("--suite", help="report on this suite only")
     add(
@@ -128,9 +130,14 @@ def _load(args: argparse.Namespace) -> "pd.DataFrame":
     try:
         results = load_results(paths, models=ours, suite=args.suite)
     except (UserError, OSError) as error:
-        if any(path.is_file() or any(path.glob("scores/*/*")) for path in paths):
+        if any(
+            path.is_file() or any(path.glob("scores/*/*")) or any(path.glob("results/scores/*/*")) for path in paths
+        ):
             raise
-        raise UserError(f"{error}\nOr see the shipped models' scores: gistbench report --bundled") from error
+        experiments = [str(scores.parents[1]) for scores in sorted(Path("experiments").glob("*/results/scores"))]
+        hints = [f"Or read an experiment's: --results {shlex.quote(folder)}" for folder in experiments[:_MOST_HINTS]]
+        hints.append("Or see the shipped models' scores: gistbench report --bundled")
+        raise UserError("\n".join([str(error), *hints])) from error
     if not args.published:
         return results
     source = None if args.published is True else args.published

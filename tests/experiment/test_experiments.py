@@ -47,6 +47,7 @@ def test_it_finds_a_harm_resumes_takes_more_seeds_and_agrees_with_report(cli, ti
     assert verdict["change"] > 0.1
     report = shlex.split(log[log.index("gistbench report") :])[1:]
     assert json.loads(cli(*report, "--format=json")[1])["verdicts"] == [verdict]
+    assert "no learning curves" not in log
 
     assert "already" in cli(*ARMS, *tiny, *SHORT, "--seeds=2")[2]
     Path("own.py").write_text(Path("own.py").read_text() + "# An edit.\n")
@@ -134,6 +135,14 @@ def test_the_measured_costs_decide_the_steps_and_the_page_has_curves(cli, tiny, 
     assert "barely leave their common start" not in Path("page.html").read_text()
 
 
+def test_report_points_to_an_experiment_s_folder_and_reads_it(cli, tiny, ran):
+    command = (*ARMS, *tiny, "--set=steps=2", "--seeds=1", "--milestones=0", "--out=experiments/my try")
+    assert "It has no learning curves" in cli(*command)[2]
+    assert "--results 'experiments/my try'" in cli("report")[2]
+    assert "Verdict on screen" in cli("report", "--results", "experiments/my try", "--compare", "clear", "noise")[1]
+    assert "--bundled" not in cli("report", "--results", "experiments/my try", "--model", "unknown")[2]
+
+
 def test_timing_refuses_a_short_budget_before_anything_is_written(cli, tiny, ran):
     status, _, log = cli(*ARMS, *tiny, "--minutes=0.1")
     assert status == 2
@@ -150,6 +159,7 @@ def test_from_python_a_branch_varies_an_argument_of_its_arm(ran, capsys):
     assert first.folder.parent == Path("experiments")
     assert first.verdicts[0]["change"] == first.comparisons["arm.spread=0.5", "screen"].change
     assert first.results.equals(load_results(first.folder / "results"))
+    assert first.results.equals(load_results(first.folder))
 
     trunk = first.folder / "runs" / "arm.spread-3-seed0"
     branch = gistbench.experiment(ARMS[1:], init=trunk, verbose=False, **common)

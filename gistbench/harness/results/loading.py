@@ -51,6 +51,7 @@ def load_results(
     sources = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not sources:
         raise UserError("Give at least one folder or file of results.")
+    sources = [_results_in(path) for path in sources]
     for path in sources:
         _require_results(path)
     frames = [read_result_file(path) for path in sources if not path.is_dir()]
@@ -67,6 +68,11 @@ def load_results(
     if len(folders) < len(sources):
         results = _without_repeats(_on_the_newest_data(results))
     return results.drop(columns=[ASKED, ORIGIN]).sort_values(KEY, ignore_index=True)
+
+
+def _results_in(path: Path) -> Path:
+    """An experiment's folder stands for the results in it."""
+    return path / "results" if (path / "results/scores").is_dir() and not (path / "scores").is_dir() else path
 
 
 def _require_results(path: Path) -> None:
