@@ -25,7 +25,10 @@ class Item(NamedTuple):
 _SEEDS = "a pair with two or more training seeds: train with --seed 0 --seed 1"
 _THREE_ARMS = "hard, channel and gist arms of one recipe and seed: train with all three"
 _A_BETA = "a pair whose second arm has a beta, as in --compare hard gist"
-_MILESTONES = "a pair that was scored along the way: give `run --model` a training run's checkpoints folder"
+_MILESTONES = (
+    "a pair that was scored along the way: give `experiment` --milestones, "
+    "or `run --model` a training run's checkpoints folder"
+)
 _TIMES = "results with times or calibration errors, as `gistbench run` stores them"
 
 # In the order of a full report.
@@ -50,7 +53,7 @@ TABLES = {
     "datasets": Item(ranking_tables.dataset_errors, "By dataset", _A_RANKING, folded=True),
     "left-out": Item(record_tables.left_out, "Gaps"),
     "failures": Item(record_tables.failures, "Gaps"),
-    "provenance": Item(record_tables.provenance, "Provenance"),
+    "provenance": Item(record_tables.provenance, "Provenance", folded=True),
     "splits": Item(record_tables.splits, "Splits"),
 }
 _SHORT = ["paired", "log-loss", "generators", "curves", "gain", "equal-cost", "noise", "seeds", "attribution"]

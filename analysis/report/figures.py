@@ -14,7 +14,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 from scipy.stats import studentized_range
 
 from analysis.report.curve_tables import curves_by_suite
@@ -40,6 +42,10 @@ STYLE: dict[Any, Any] = {
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 _GAIN, _LOSS = COLOURS[:2]
 _WIDTH, _ROW = 5.6, 0.2  # inches
+# More rows than these would not fit on a page.
+_MOST_NAMED = 40
+# The places for numbered discs, across and up the axes. Each is a little larger than a disc.
+_PLACES = (20, 10)
 
 
 @dataclass(frozen=True)
@@ -113,9 +119,16 @@ def _differences(contest: Contest) -> Iterator[Plot]:
     data, result = differences_of(contest), contest.result
     if len(data) < 2:
         return
-    figure, axes = _rows(["Mean, 95% interval", "", *map(shortened, data["dataset"])])
-    changes = 100 * data["change"].to_numpy()
-    axes.barh(np.arange(len(data)) + 2, changes, height=0.65, color=np.where(changes < 0, _GAIN, _LOSS))
+    caption = f"The error of {result.b} relative to that of {result.a}."
+    names = [*map(shortened, data["dataset"])]
+    if len(data) > _MOST_NAMED:
+        names = [""] * (_MOST_NAMED // 2)
+        names[len(names) // 2] = f"{len(data):,} datasets"
+        caption += " A bar is a dataset; the table names them in this order."
+    figure, axes = _rows(["Mean, 95% interval", "", *names])
+    changes, pitch = 100 * data["change"].to_numpy(), len(names) / len(data)
+    rows = 1.5 + pitch * (np.arange(len(data)) + 0.5)
+    axes.barh(rows, changes, height=0.65 * pitch, color=np.where(changes < 0, _GAIN, _LOSS))
     axes.plot(100 * np.array(result.change_interval), [0, 0], color=INK, linewidth=1.5)
     axes.plot(100 * result.change, 0, "D", color=INK, markersize=5)
     axes.get_yticklabels()[0].set_fontweight("bold")
@@ -125,7 +138,6 @@ def _differences(contest: Contest) -> Iterator[Plot]:
     axes.xaxis.set_major_locator(MaxNLocator(6))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:+g}%" if value else "0"))
     axes.set_xlabel(textwrap.fill(f"Change in error; left favours {shortened(result.b)}", 50, break_on_hyphens=False))
-    caption = f"The error of {result.b} relative to that of {result.a}."
     yield Plot("differences", titled(f"{contest.name} by dataset", contest.suite), caption, figure)
 
 
@@ -182,17 +194,40 @@ def _error_against_time(study: Study, ranking: Ranking) -> Iterator[Plot]:
     figure = Figure(figsize=(_WIDTH, 3.2 + 0.09 * len(points)))
     axes = figure.subplots()
     axes.plot(frontier["time"], frontier["gap"], color=_GAIN, linewidth=1, drawstyle="steps-pre")
-    # Numbers and a key, since names beside the points collide wherever methods are alike.
-    key = []
-    for place, (method, point) in enumerate(points.iterrows(), 1):
-        disc = {"boxstyle": "circle,pad=0.2", "color": _GAIN if method in frontier.index else SOFT}
-        axes.text(point["time"], point["gap"], str(place), color="white", size=7.5, ha="center", va="center", bbox=disc)
-        key += axes.plot(point["time"], point["gap"], linestyle="none", label=f"{place}  {shortened(method)}")
-    figure.legend(handles=key, loc="outside lower center", ncols=2, frameon=False, handlelength=0, fontsize=8)
+    colours = [_GAIN if method in frontier.index else SOFT for method in points.index]
+    axes.scatter(points["time"], points["gap"], s=14, color=colours, zorder=3)
     axes.set(xscale="log", xlabel="Seconds to fit and predict a split", ylabel="Improvability (%)")
-    axes.set_xlim(points["time"].min() / 3.5, points["time"].max() * 3.5)
     axes.margins(y=0.1)
+    least, most = points["time"].min() / 3.5, points["time"].max() * 3.5
+    axes.set(xlim=(least, most), ylim=axes.get_ylim())
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if most / least < 1000 else (1,)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    caption = "Lower left is better. The line joins methods that no other beats on both counts."
+    _number(axes, points, colours)
+    caption = "Lower left is better. Blue marks the methods that no other beats on both counts."
     yield Plot("costs", titled("Error against time", ranking.scope), caption, figure)
+
+
+def _number(axes: Axes, points: pd.DataFrame, colours: Sequence[str]) -> None:
+    """Numbers on leaders, and a key, since the points of a matched pair all but coincide."""
+    dots = points.to_numpy()
+    places = _free_places((axes.transScale + axes.transLimits).transform(dots))
+    key = []
+    for number, (method, dot, place, colour) in enumerate(zip(points.index, dots, places, colours, strict=True), 1):
+        disc = {"boxstyle": "circle,pad=0.2", "color": colour}
+        leader = {"arrowstyle": "-", "color": SOFT, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 0}
+        look: dict[str, Any] = {"color": "white", "size": 7.5, "ha": "center", "va": "center"}
+        axes.annotate(str(number), dot, place, textcoords="axes fraction", bbox=disc, arrowprops=leader, **look)
+        key += axes.plot(*dot, linestyle="none", label=f"{number}  {shortened(method)}")
+    axes.figure.legend(handles=key, loc="outside lower center", ncols=2, frameon=False, handlelength=0, fontsize=8)
+
+
+def _free_places(dots: np.ndarray) -> np.ndarray:
+    """A cell of a grid for each dot: near it, and covering no dot. All are in fractions of the axes."""
+    across, up = _PLACES
+    shape = max(across, -(-len(dots) // up)), up
+    cells = np.indices(shape).reshape(2, -1).T + 0.5
+    distances = cdist(dots * shape, cells, "sqeuclidean")
+    covers_a_dot = distances.min(axis=0) < 0.5
+    _, chosen = linear_sum_assignment(distances + covers_a_dot * distances.max())
+    return cells[chosen] / shape

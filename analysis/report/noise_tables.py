@@ -55,8 +55,8 @@ def noise(study: Study) -> Iterator[Table]:
         columns = [pair_column(data), numbers("Std. error %", 100 * data["standard_error"], ".2f")]
         columns += [numbers(f"{source.capitalize()} %", 100 * data[source], ".0f") for source in sources]
         caption = (
-            "Shares of the variance of the change. More seeds shrink the first and the last, more datasets all but the "
-            "first. A source without a figure cannot be told from that of datasets."
+            "The change's standard error, then each source's share of its variance. More seeds shrink Seeds and "
+            "Interaction; more datasets, all but Seeds. A source without a figure cannot be told from that of datasets."
         )
         yield Table(titled("Sources of noise", where), data, columns, caption)
 

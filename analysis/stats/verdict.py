@@ -63,7 +63,8 @@ def _finding(result: PairedComparison, n_pairs: int) -> str:
     sample = counted(result.n_datasets, "dataset")
     if result.n_datasets == 1:
         sample = f"{counted(result.n_splits, 'split')} of one dataset"
-    gap = f"{abs(result.change):.1%} {'lower' if result.change < 0 else 'higher'}" if result.change else "the same"
+    size = f"{abs(result.change):.1%}" if abs(result.change) >= 0.0005 else "under 0.1%"
+    gap = f"{size} {'lower' if result.change < 0 else 'higher'}" if result.change else "the same"
     measured = f"error is {gap} on {sample}"
     if math.isnan(result.p_value):
         return f"No verdict on {b} against {a}: its {measured}, and an interval needs at least two splits"

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -110,6 +111,28 @@ def test_the_bars_are_each_dataset_s_change_in_error(frame):
     (axes,) = draw_figures(study, {"differences"})[0].figure.axes
     assert [label.get_text() for label in axes.get_yticklabels()][-2:] == ["y", "x"]
     assert [bar.get_width() for bar in axes.patches] == pytest.approx([-50, 50])
+
+
+def test_the_bars_of_a_long_suite_fit_a_page(simulate):
+    study = Study(simulate({"a": {}, "b": {}}, n_datasets=118, n_folds=1), ("a", "b"))
+    figure = draw_figures(study, {"differences"})[0].figure
+    (axes,) = figure.axes
+    assert figure.get_figheight() < 9
+    assert len(axes.patches) == 118
+    assert max(bar.get_y() + bar.get_height() for bar in axes.patches) < axes.get_ylim()[0]
+
+
+def test_methods_of_equal_error_and_time_have_numbers_apart_and_a_scale_to_read(simulate):
+    twins = {f"m{n}": {"shift": n // 4 / 10, "time_train_s": 4.0 + n // 4} for n in range(12)}
+    figure = draw_figures(Study(simulate(twins, noise=0)), {"costs"})[0].figure
+    figure.draw_without_rendering()
+    (axes,) = figure.axes
+    discs = [text.get_bbox_patch().get_window_extent() for text in axes.texts]
+    assert len(discs) == 12
+    assert not any(a.overlaps(b) for a, b in combinations(discs, 2))
+    assert sorted(text.xy[0] for text in axes.texts) == pytest.approx(np.repeat([4.1, 5.1, 6.1], 4))
+    least, most = axes.get_xlim()
+    assert sum(least < tick < most for tick in axes.get_xticks()) >= 3
 
 
 def test_the_critical_difference_matches_demsar_s_example():

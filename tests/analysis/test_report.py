@@ -270,6 +270,11 @@ def test_an_empty_folder_offers_the_bundled_scores(cli, report, trio, tmp_path, 
     assert "--bundled" not in report(trio, "--model", "unknown")[2]
 
 
+def test_a_change_that_rounds_to_nothing_is_not_called_zero_percent_higher(frame):
+    results = frame({"a": {"x": [0.2], "y": [0.3]}, "b": {"x": [0.20002], "y": [0.3]}})
+    assert "error is under 0.1% higher" in paired_comparison(results, "a", "b").verdict
+
+
 def test_a_text_report_loads_neither_torch_nor_matplotlib(trio, tmp_path):
     trio.to_csv(tmp_path / "results.csv", index=False)
     script = (
