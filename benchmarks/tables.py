@@ -175,17 +175,28 @@ def variance():
 
 
 def components():
-    yield "Part of TabSwift", "1,024 rows", "8,192 rows", "The paper's two"
+    yield "Part", "1,024 rows", "8,192 rows", "The paper's two"
     published = {
-        WHOLE: "20.9, 10.2",
-        "Row-wise attention": "20.0, 10.3",
-        "MLP": "20.0, 8.9",
-        "Encoders": "15.6, 8.0",
-        "Prediction head": "37.7, 38.0",
-        "Other": "19.9, 11.6",
+        "tabswift": {
+            WHOLE: "20.9, 10.2",
+            "Row-wise attention": "20.0, 10.3",
+            "MLP": "20.0, 8.9",
+            "Encoders": "15.6, 8.0",
+            "Prediction head": "37.7, 38.0",
+            "Other": "19.9, 11.6",
+        },
+        "tabicl": {
+            WHOLE: "11.5, 6.8",
+            "TFcol": "9.1, 5.7",
+            "TFrow": "10.1, 8.4",
+            "TFicl": "26.9, 19.7",
+            "Prediction head": "39.9, 47.2",
+        },
     }
-    for part, figures in published.items():
-        yield part, *(fall(n_rows, "tractable", "tabswift", part) for n_rows in (1024, 8192)), figures
+    for arch, parts in published.items():
+        for part, figures in parts.items():
+            name = f"**{NETWORKS[arch]}**" if part == WHOLE else part
+            yield name, *(fall(n_rows, "tractable", arch, part) for n_rows in (1024, 8192)), figures
 
 
 TABLES = {
