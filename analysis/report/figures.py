@@ -187,10 +187,10 @@ def _critical_difference(ranking: Ranking) -> Iterator[Plot]:
 def _error_against_time(study: Study, ranking: Ranking) -> Iterator[Plot]:
     costs = costs_of(study, ranking)
     points = pd.DataFrame({"time": costs["time_train_s"] + costs["time_infer_s"], "gap": 100 * costs["improvability"]})
-    points = points[points["time"] > 0].sort_values("gap", kind="stable")
+    points = points[points["time"] > 0].sort_values(["gap", "time"])
     if len(points) < 2:
         return
-    frontier = points[points["time"] < points["time"].cummin().shift(fill_value=np.inf)]
+    frontier = points[points["time"] <= points["time"].cummin()]
     figure = Figure(figsize=(_WIDTH, 3.2 + 0.09 * len(points)))
     axes = figure.subplots()
     axes.plot(frontier["time"], frontier["gap"], color=_GAIN, linewidth=1, drawstyle="steps-pre")
@@ -204,7 +204,7 @@ def _error_against_time(study: Study, ranking: Ranking) -> Iterator[Plot]:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
     _number(axes, points, colours)
-    caption = "Lower left is better. Blue marks the methods that no other beats on both counts."
+    caption = "Lower left is better. Blue marks the methods for which no other is quicker and as good."
     yield Plot("costs", titled("Error against time", ranking.scope), caption, figure)
 
 

@@ -175,3 +175,7 @@ class Budget:
             yield replace(best, seeds=count)
         for fewer in (4, 3, 2):
             yield replace(best, seeds=wishes.seeds or fewer, milestones=wishes.milestones or 0)
+        # More time adds whole splits above, and must not turn a budget that fits into one that does not.
+        least = {each.name: coverage_of(each, 0, wishes.splits) for each in self.suites}
+        milestones = wishes.milestones or 0
+        yield Schedule({}, wishes.seeds or 2, least, milestones, min(FEWEST_CURVE_DATASETS, n_datasets))

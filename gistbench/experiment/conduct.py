@@ -205,7 +205,7 @@ class _Work:
             f"{' or '.join(tables)} tables a model, scored on {' and '.join(scores)}."
         )
         if not self._schedule.milestones:
-            plan += " It has no learning curves: those take more --minutes or --milestones, and another --out."
+            plan += " It has no learning curves; for those, give --milestones 2 and another --out."
         if not self._pending():
             return f"{plan} It is finished. More --seeds add to it; longer training needs another --out."
         return f"{plan} {len(self._pending())} jobs to run, {n_workers} at a time."

@@ -135,6 +135,12 @@ def test_methods_of_equal_error_and_time_have_numbers_apart_and_a_scale_to_read(
     assert sum(least < tick < most for tick in axes.get_xticks()) >= 3
 
 
+def test_of_equally_good_methods_the_quickest_are_blue(simulate):
+    methods = {name: {"time_train_s": seconds} for name, seconds in (("a", 2.0), ("b", 1.0), ("c", 1.0))}
+    (axes,) = draw_figures(Study(simulate(methods, noise=0)), {"costs"})[0].figure.axes
+    assert list(axes.lines[0].get_xdata()) == [1.1, 1.1]
+
+
 def test_the_critical_difference_matches_demsar_s_example():
     # Section 3.2.2 of Demsar (2006): four classifiers on 14 datasets.
     assert rank_gap_needed(4, 14) == pytest.approx(1.25, abs=0.005)

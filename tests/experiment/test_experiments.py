@@ -141,6 +141,9 @@ def test_report_points_to_an_experiment_s_folder_and_reads_it(cli, tiny, ran):
     assert "--results 'experiments/my try'" in cli("report")[2]
     assert "Verdict on screen" in cli("report", "--results", "experiments/my try", "--compare", "clear", "noise")[1]
     assert "--bundled" not in cli("report", "--results", "experiments/my try", "--model", "unknown")[2]
+    beside = ("starter", "--datasets=credit_data", "--splits=1", "--model=lightgbm", "--jobs=1")
+    assert cli("run", *beside, "--results=experiments/my try")[0] == 0
+    assert set(load_results("experiments/my try")["method"]) == {"clear-seed0", "noise-seed0", "lightgbm"}
 
 
 def test_timing_refuses_a_short_budget_before_anything_is_written(cli, tiny, ran):

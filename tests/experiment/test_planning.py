@@ -139,6 +139,12 @@ def test_a_refusal_names_the_fewest_minutes_that_would_do_and_those_that_give_cu
     assert plan(ample - 1).milestones == 0 < plan(ample).milestones
 
 
+def test_more_time_is_never_refused_where_less_would_do(pair):
+    fixed = with_tables(pair, 4000)
+    for seconds in range(1450, 2200, 25):
+        assert budget(fixed, seconds, step=0.15, split=0.2).fit(Wishes(seeds=4)).seeds == 4
+
+
 def test_a_refusal_suggests_a_second_try_only_where_a_quicker_start_could_help(pair):
     for overhead, could_help in ((280, True), (10, False)):
         with pytest.raises(UserError) as refusal:

@@ -34,8 +34,8 @@ def load_results(
     Parameters
     ----------
     paths : path or list of paths
-        Folders that `gistbench run` wrote, and CSV or Parquet files with at least the columns `dataset`, `fold`,
-        `method`, `problem_type` and `metric_error`.
+        Folders of `gistbench run` or `experiment`, and CSV or Parquet files with at least the columns `dataset`,
+        `fold`, `method`, `problem_type` and `metric_error`.
     models : list of str, optional
         The labels to keep. Where one label has several digests the newest is used, with a notice. `label@digest`,
         with the digest or its first characters, picks another, and is then the method's name in the frame.
@@ -51,7 +51,7 @@ def load_results(
     sources = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not sources:
         raise UserError("Give at least one folder or file of results.")
-    sources = [_results_in(path) for path in sources]
+    sources = [each for path in sources for each in _results_in(path)]
     for path in sources:
         _require_results(path)
     frames = [read_result_file(path) for path in sources if not path.is_dir()]
@@ -70,9 +70,11 @@ def load_results(
     return results.drop(columns=[ASKED, ORIGIN]).sort_values(KEY, ignore_index=True)
 
 
-def _results_in(path: Path) -> Path:
-    """An experiment's folder stands for the results in it."""
-    return path / "results" if (path / "results/scores").is_dir() and not (path / "scores").is_dir() else path
+def _results_in(path: Path) -> list[Path]:
+    """An experiment's folder stands for its own results, and for any that `run` has put beside them."""
+    if not ((path / "plan.json").is_file() and (path / "results/scores").is_dir()):
+        return [path]
+    return [folder for folder in (path / "results", path) if (folder / "scores").is_dir()]
 
 
 def _require_results(path: Path) -> None:
@@ -80,7 +82,7 @@ def _require_results(path: Path) -> None:
         raise FileNotFoundError(f"There are no results at {path}. Make some with `gistbench run`, or give their path.")
     if path.is_dir() and not any((path / part).is_dir() for part in ("runs", "scores")):
         raise UserError(
-            f"{path} holds no results. Give a folder that `gistbench run` wrote, or the path of a CSV or Parquet file."
+            f"{path} holds no results. Give a folder of `gistbench run` or `experiment`, or a CSV or Parquet file."
         )
 
 
