@@ -139,9 +139,10 @@ def pairs():
 
 def ranking():
     yield "Method", "AUC (20 datasets)", "Log loss (4)", "Improvability %", "Mean rank"
-    for method, row in (
-        leaderboard(load_results([BUNDLED, STORED / "baselines.parquet"])).sort_values("rank").iterrows()
-    ):
+    results = load_results([BUNDLED, STORED / "baselines.parquet", STORED / "slow-baselines.parquet"])
+    n_splits = results["method"].value_counts()
+    whole = n_splits.index[n_splits == n_splits.max()]
+    for method, row in leaderboard(results[results["method"].isin(whole)]).sort_values("rank").iterrows():
         yield (
             f"`{method}`",
             f"{row.auc:.4f}",
