@@ -2,6 +2,7 @@
 
 import os
 import random
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -42,6 +43,7 @@ def reference():
     pytest.importorskip("tabicl")
     import torch
     from tabicl.prior._dataset import GraphPrior
+    from tabicl.prior.graph_lib import _dataset
     from tabicl.prior.graph_lib._config import PriorConfig as ReferenceConfig
 
     for seed_globally in (random.seed, np.random.seed, torch.manual_seed):
@@ -51,7 +53,9 @@ def reference():
     fixed = {"regression": False, "device": "cpu", "config": config, "seq_len": N_ROWS, "train_size": N_CONTEXT}
     for n_features, n_classes in SHAPES:
         sizes = {"max_features": n_features, "num_features": n_features, "num_classes": n_classes}
-        X, y, n_kept = generator.generate_dataset(fixed | sizes)
+        # tabicl draws in the order of a set of names, which differs from one process to the next.
+        with patch.object(_dataset, "set", lambda names: sorted({*names}), create=True):
+            X, y, n_kept = generator.generate_dataset(fixed | sizes)
         rows.append(describe(X[:, :n_kept].numpy(), y.long().numpy()))
     return np.array(rows)
 
