@@ -121,7 +121,7 @@ def save_figures(study: "Study", folder: Path) -> None:
 def _load(args: argparse.Namespace) -> "pd.DataFrame":
     from analysis.report.published import PREFIX, with_published
     from gistbench._files import cache_folder
-    from gistbench.harness.results.loading import load_results
+    from gistbench.harness.results.loading import holds_scores, load_results
 
     models = args.model or []
     published = [label for label in models if args.published and label.startswith(PREFIX)]
@@ -130,9 +130,7 @@ def _load(args: argparse.Namespace) -> "pd.DataFrame":
     try:
         results = load_results(paths, models=ours, suite=args.suite)
     except (UserError, OSError) as error:
-        if any(
-            path.is_file() or any(path.glob("scores/*/*")) or any(path.glob("results/scores/*/*")) for path in paths
-        ):
+        if any(map(holds_scores, paths)):
             raise
         experiments = [str(scores.parents[1]) for scores in sorted(Path("experiments").glob("*/results/scores"))]
         hints = [f"Or read an experiment's: --results {shlex.quote(folder)}" for folder in experiments[:_MOST_HINTS]]

@@ -93,10 +93,8 @@ class Budget:
         return design.training(with_tables(self.contenders, self._most_tables(design)))
 
     def _first_fitting(self, wishes: Wishes) -> Schedule | None:
-        allowed = PLANNED_SHARE * self.seconds
-        return next(
-            (each for each in self._designs(wishes) if self.forecast(each, self._fewest_tables) <= allowed), None
-        )
+        fitting = (each for each in self._designs(wishes) if self.forecast(each, self._fewest_tables) <= self._allowed)
+        return next(fitting, None)
 
     def _minutes_until(self, wishes: Wishes, with_curves: bool) -> int:
         """Found by planning, since more time also buys more splits."""
@@ -141,8 +139,11 @@ class Budget:
         return max(free_at)
 
     def _most_tables(self, design: Schedule) -> int:
-        allowed = PLANNED_SHARE * self.seconds
-        return bisect_right(range(1, _MOST_TABLES), allowed, key=lambda n_tables: self.forecast(design, n_tables))
+        return bisect_right(range(1, _MOST_TABLES), self._allowed, key=lambda n_tables: self.forecast(design, n_tables))
+
+    @property
+    def _allowed(self) -> float:
+        return PLANNED_SHARE * self.seconds
 
     @property
     def _starts_at_chance(self) -> bool:
@@ -153,7 +154,7 @@ class Budget:
         return FEWEST_TABLES_FROM_CHANCE if self._starts_at_chance else FEWEST_TABLES
 
     def _seconds_a_model(self, seeds: int) -> float:
-        return PLANNED_SHARE * self.seconds * min(self.n_workers / (seeds * len(self.contenders)), 1)
+        return self._allowed * min(self.n_workers / (seeds * len(self.contenders)), 1)
 
     def _designs(self, wishes: Wishes) -> Iterator[Schedule]:
         """The best first; then with less, as far as the user left that open."""

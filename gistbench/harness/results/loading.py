@@ -70,6 +70,11 @@ def load_results(
     return results.drop(columns=[ASKED, ORIGIN]).sort_values(KEY, ignore_index=True)
 
 
+def holds_scores(path: Path) -> bool:
+    """Whether there is anything to load, be it readable or not."""
+    return path.is_file() or any(any(folder.glob("scores/*/*")) for folder in _results_in(path))
+
+
 def _results_in(path: Path) -> list[Path]:
     """An experiment's folder stands for its own results, and for any that `run` has put beside them."""
     if not ((path / "plan.json").is_file() and (path / "results/scores").is_dir()):
