@@ -193,6 +193,15 @@ def components():
             "TFicl": "26.9, 19.7",
             "Prediction head": "39.9, 47.2",
         },
+        "tabpfn": {
+            WHOLE: "26.0, 19.3",
+            "Within-row attention": "23.3, 17.2",
+            "Within-column attention": "24.1, 15.3",
+            "MLP": "23.2, 15.9",
+            "Encoders": "24.8, 10.9",
+            "Prediction head": "40.3, 45.6",
+            "Other": "3.6, 7.2",
+        },
     }
     for arch, parts in published.items():
         for part, figures in parts.items():
