@@ -247,3 +247,22 @@ def test_a_baselines_version_is_in_its_own_key_alone(monkeypatch):
 def test_too_little_to_learn_from_is_the_users_mistake(y, message):
     with pytest.raises(UserError, match=message):
         LightGBM().fit(pd.DataFrame({"x": [1.0, 2.0]}), y)
+
+
+@pytest.mark.parametrize("rare", [[5.0], [5.0, 7.0], [np.nan]])
+@pytest.mark.parametrize("name", ["catboost", "realmlp", "tabm"])
+def test_a_column_that_varies_only_in_the_holdout_gives_the_class_rates(name, rare):
+    pytest.importorskip(CONVENTIONAL[name].library)
+    y = (np.arange(80) % 4 == 0).astype(int)
+    X = pd.DataFrame({"x": np.full(80, 3.0)})
+    X.loc[inner_holdout(y).test[: len(rare)], "x"] = rare
+    np.testing.assert_allclose(make_model(name).fit(X, y).predict_proba(X[:3]), [[0.75, 0.25]] * 3)
+
+
+def test_a_bag_and_a_refit_learn_wherever_rows_differ(short_training):
+    y = (np.arange(80) % 4 == 0).astype(int)
+    X = pd.DataFrame({"x": np.arange(80) == 0})
+    bag = make_model("catboost-bagged").fit(X, y)
+    (model,) = (each for each in bag[-1].models_ if each.model_ is None)
+    X = pd.DataFrame({"x": y.astype(float)})
+    assert list(model.fit(X, y).predict(X)) == list(y)

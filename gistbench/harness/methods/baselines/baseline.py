@@ -37,10 +37,13 @@ class Baseline(ClassifierMixin, BaseEstimator, ABC):
     # Only a baseline that stops on a holdout has a `-bagged` form.
     uses_holdout: ClassVar[bool] = True
     largest_number: ClassVar[float] = FLOAT32_MAX
+    # Whether the library fails, or predicts NaN, when the rows outside the holdout are all alike.
+    needs_distinct_rows: ClassVar[bool] = False
 
     # What a pickle from before these attributes reads.
     fold: int | None = None
     huge_columns_: tuple[str, ...] = ()
+    class_rates_: np.ndarray | None = None
 
     def __init__(
         self,
@@ -74,15 +77,21 @@ class Baseline(ClassifierMixin, BaseEstimator, ABC):
         if len(self.classes_) < 2:
             raise UserError("The training rows hold one class.")
         self.huge_columns_ = self._beyond_range(X)
-        self.model_ = self._train(
-            self._in_range(X), codes.ravel(), {**self.defaults, **(self.settings or {})}, deadline
-        )
+        X, codes = self._in_range(X), codes.ravel()
+        self.model_: Any = None
+        self.class_rates_ = None
+        if self.needs_distinct_rows and _are_alike(X, inner_holdout(codes, self.fold).train):
+            self.class_rates_ = np.bincount(codes) / len(codes)
+        else:
+            self.model_ = self._train(X, codes, {**self.defaults, **(self.settings or {})}, deadline)
         if has_passed(deadline):
             raise TimeoutError
         return self
 
     def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
         check_is_fitted(self)
+        if self.class_rates_ is not None:
+            return np.tile(self.class_rates_, (len(X), 1))
         probabilities = np.asarray(self._probabilities(self._in_range(X)), dtype=np.float64)
         return np.column_stack([1 - probabilities, probabilities]) if probabilities.ndim == 1 else probabilities
 
@@ -100,6 +109,10 @@ class Baseline(ClassifierMixin, BaseEstimator, ABC):
         X = X.assign(**{name: np.arcsinh(X[name]) for name in self.huge_columns_})
         limit = self.largest_number
         return X.assign(**{name: X[name].clip(-limit, limit) for name in self._beyond_range(X)})
+
+
+def _are_alike(X: pd.DataFrame, rows: np.ndarray) -> bool:
+    return all(column.iloc[rows].nunique(dropna=False) == 1 for _, column in X.items())
 
 
 def has_passed(deadline: float | None) -> bool:

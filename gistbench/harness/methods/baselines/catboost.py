@@ -25,6 +25,7 @@ class CatBoost(Booster):
     # for their combinations. That can cost ten times the rest of a round. TabArena's search starts at 8.
     defaults: ClassVar = {"learning_rate": 0.05, "one_hot_max_size": 10}
     version = 3
+    needs_distinct_rows = True
 
     @staticmethod
     def suggest(trial: "Trial") -> dict[str, Any]:

@@ -36,6 +36,7 @@ class NeuralBaseline(Baseline):
     uses_device = True
     # pytabkit divides by a column's spread in float32, and a quotient that overflows ends as NaN.
     largest_number = 1e30
+    needs_distinct_rows = True
 
     @abstractmethod
     def _network(self, **settings: Any) -> Any:
