@@ -16,7 +16,7 @@ from gistbench._files import file_checksum
 from gistbench._user_code import UserCode
 from gistbench.models.architectures import Architecture, build_network, find_architecture
 from gistbench.models.card import ModelCard, read_card
-from gistbench.models.catalogue import former_meanings, locate_checkpoint
+from gistbench.models.catalogue import checkpoints_in, former_meanings, locate_checkpoint
 from gistbench.models.checkpoint import architecture_of, load_checkpoint
 from gistbench.models.device import has_fast_bfloat16
 from gistbench.models.own_network import check_training
@@ -199,11 +199,11 @@ def _check(run: Run, hardware: Hardware) -> None:
 
 
 def _find_parents(names: Sequence[str]) -> Parents:
-    """Shipped models, checkpoint files, or the final checkpoints of run folders."""
+    """Shipped models, checkpoint files, or the folders of runs and of milestones."""
     paths = []
     for name in names:
         if (folder := Path(name).expanduser()).is_dir():
-            if not (finals := sorted(folder.glob("final/*.safetensors"))):
+            if not (finals := checkpoints_in(folder)):
                 raise UserError(f"{folder} holds no finished model. Finish that run, or give --init a checkpoint.")
             paths += finals
         else:

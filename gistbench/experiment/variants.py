@@ -16,7 +16,7 @@ from gistbench.experiment.recipes import DEFAULT_ARCH, OPEN_STEPS, short_recipe
 from gistbench.experiment.settings import as_toml
 from gistbench.harness.data.records import digest_of
 from gistbench.models.card import read_card
-from gistbench.models.catalogue import locate_checkpoint
+from gistbench.models.catalogue import checkpoints_in, locate_checkpoint
 from prior.arms import Arm
 from prior.config import PriorConfig
 from training.hardware import Hardware
@@ -117,10 +117,8 @@ def _check(question: Question) -> None:
 def _trunk(name: str) -> Path:
     if not (folder := Path(name).expanduser()).is_dir():
         return locate_checkpoint(name)
-    if len(finals := sorted(folder.glob("final/*.safetensors"))) != 1:
-        raise UserError(
-            f"All variants branch from one model, and {folder}/final has {len(finals)}. Give --init a file."
-        )
+    if len(finals := checkpoints_in(folder)) != 1:
+        raise UserError(f"All variants branch from one model, and {folder} has {len(finals)}. Give --init a file.")
     return finals[0]
 
 

@@ -36,6 +36,11 @@ def model_names() -> list[str]:
     return [*shipped_models(), *replaced_models(), *RELEASES]
 
 
+def checkpoints_in(folder: Path) -> list[Path]:
+    """A run's final checkpoints, or those of any other folder, such as one milestone's. Hidden files are not models."""
+    return sorted(folder.glob("final/[!.]*.safetensors")) or sorted(folder.glob("[!.]*.safetensors"))
+
+
 def locate_checkpoint(model: str | Path) -> Path:
     """The file of a model's name, or of a checkpoint's path. Only a released model's name can start a download."""
     if model in shipped_models():

@@ -137,3 +137,11 @@ def test_a_folder_of_milestones_may_have_an_equals_sign_in_its_path(write_checkp
     write_checkpoint(Path("lr=0.01/checkpoints/0000100/gist.safetensors"))
     assert list(resolve_methods(["lr=0.01/checkpoints"], Options())) == ["lr=0.01-gist-step100"]
     assert list(resolve_methods(["fast=lr=0.01/checkpoints"], Options())) == ["fast-gist-step100"]
+
+
+@pytest.mark.parametrize(("folder", "suffix"), [("a/checkpoints/0000100", "-step100"), ("a/final", "")])
+def test_a_folder_of_checkpoints_stands_for_each_of_them(write_checkpoint, folder, suffix):
+    for seed, arm in enumerate(["hard", "gist"]):
+        write_checkpoint(Path(folder, f"{arm}.safetensors"), seed, arm)
+    Path(folder, "._gist.safetensors").write_text("macOS leaves these on shared drives")
+    assert list(resolve_methods([folder], Options())) == [f"a-gist{suffix}", f"a-hard{suffix}"]

@@ -97,6 +97,13 @@ def test_init_continues_each_arm_on_new_tables_and_adds_up_the_lineage(cli, tiny
     assert 0 < sum(run["own_seconds"] for run in training["lineage"]) < training["own_seconds"]
 
 
+def test_init_continues_each_arm_from_a_milestones_folder(cli, tiny, finished, weights, tmp_path):
+    milestone = sorted((finished / "checkpoints").iterdir())[1]
+    assert cli(*tiny, "--init", milestone, "--out", tmp_path / "second")[0] == 0
+    for arm in ("hard", "gist"):
+        assert torch.equal(weights(tmp_path / "second", arm, 0), weights(finished, arm, int(milestone.name)))
+
+
 def test_minutes_scale_all_stages_alike_and_a_resume_keeps_them(cli, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("training.plan.seconds_per_step", lambda *_: 3.375)
     assert cli(*tiny, "--minutes", 1, "--out", tmp_path)[0] == 0

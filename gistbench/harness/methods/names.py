@@ -15,7 +15,7 @@ from gistbench.harness.methods.conventional import CONVENTIONAL, conventional
 from gistbench.harness.methods.factories import factory
 from gistbench.harness.methods.method import Method, Options
 from gistbench.harness.methods.pretrained import Pretrained, fine_tuned, pretrained
-from gistbench.models.catalogue import model_names
+from gistbench.models.catalogue import checkpoints_in, model_names
 
 logger = logging.getLogger(__name__)
 
@@ -134,7 +134,7 @@ def _named(name: str, label: str, options: Options) -> dict[str, Method]:
 def _training_run(folder: Path, label: str, options: Options) -> dict[str, Method]:
     if not (folder / "final").is_dir() and (paths := sorted(folder.resolve().glob("[0-9]*/[!.]*.safetensors"))):
         return _milestones(paths, label, options)
-    finals = sorted(folder.resolve().glob("final/[!.]*.safetensors"))
+    finals = checkpoints_in(folder.resolve())
     if not finals:
         raise UserError(f"{folder} has no checkpoint in final/. Let its training end, or give a checkpoint's path.")
     labels = [f"{label}-{path.stem}" if label else _checkpoint_label(path) for path in finals]
