@@ -29,7 +29,8 @@ def main() -> None:
     parser.add_argument("--target", default="gist-tabicl")
     parser.add_argument("--results", type=Path, default=Path("results", "learning-speed"))
     args = parser.parse_args()
-    for models, options in (([f"target={args.target}"], Options()), (args.checkpoints, Options(members=1))):
+    # The target takes minutes, so it waits until the checkpoints' paths are known to be good.
+    for models, options in ((args.checkpoints, Options(members=1)), ([f"target={args.target}"], Options())):
         score_models(models, Source(SCREEN), args.results, Scope(n_splits=1), options, in_process=True)
 
     results = load_results(args.results)

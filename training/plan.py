@@ -203,9 +203,9 @@ def _find_parents(names: Sequence[str]) -> Parents:
     paths = []
     for name in names:
         if (folder := Path(name).expanduser()).is_dir():
-            if not (finals := checkpoints_in(folder)):
+            if not (checkpoints := checkpoints_in(folder)):
                 raise UserError(f"{folder} holds no finished model. Finish that run, or give --init a checkpoint.")
-            paths += finals
+            paths += checkpoints
         else:
             paths.append(locate_checkpoint(name))
     parents = {path: read_card(path) for path in paths}

@@ -117,9 +117,9 @@ def _check(question: Question) -> None:
 def _trunk(name: str) -> Path:
     if not (folder := Path(name).expanduser()).is_dir():
         return locate_checkpoint(name)
-    if len(finals := checkpoints_in(folder)) != 1:
-        raise UserError(f"All variants branch from one model, and {folder} has {len(finals)}. Give --init a file.")
-    return finals[0]
+    if len(checkpoints := checkpoints_in(folder)) != 1:
+        raise UserError(f"All variants branch from one model, and {folder} has {len(checkpoints)}. Give --init a file.")
+    return checkpoints[0]
 
 
 def _in_recipe(name: str) -> str:

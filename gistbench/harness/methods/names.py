@@ -70,7 +70,7 @@ def make_model(
 def resolve_method(spec: str, options: Options) -> Method:
     methods = resolve_methods([spec], options)
     if len(methods) > 1:
-        raise UserError(f"{spec} holds several models: {', '.join(methods)}. Give the path of one, from final/.")
+        raise UserError(f"{spec} holds several models: {', '.join(methods)}. Give the path of one checkpoint.")
     return next(iter(methods.values()))
 
 
@@ -134,13 +134,13 @@ def _named(name: str, label: str, options: Options) -> dict[str, Method]:
 def _training_run(folder: Path, label: str, options: Options) -> dict[str, Method]:
     if not (folder / "final").is_dir() and (paths := sorted(folder.resolve().glob("[0-9]*/[!.]*.safetensors"))):
         return _milestones(paths, label, options)
-    finals = checkpoints_in(folder.resolve())
-    if not finals:
+    checkpoints = checkpoints_in(folder.resolve())
+    if not checkpoints:
         raise UserError(f"{folder} has no checkpoint in final/. Let its training end, or give a checkpoint's path.")
-    labels = [f"{label}-{path.stem}" if label else _checkpoint_label(path) for path in finals]
-    if label and len(finals) == 1:
+    labels = [f"{label}-{path.stem}" if label else _checkpoint_label(path) for path in checkpoints]
+    if label and len(checkpoints) == 1:
         labels = [label]
-    return {label: pretrained(str(path), options) for label, path in zip(labels, finals, strict=True)}
+    return {label: pretrained(str(path), options) for label, path in zip(labels, checkpoints, strict=True)}
 
 
 def _milestones(paths: list[Path], label: str, options: Options) -> dict[str, Method]:
