@@ -30,8 +30,10 @@ lint: $(VENV)/.installed-$(EXTRAS)
 tables: $(VENV)/.installed
 	$(BIN)/python benchmarks/tables.py
 
+# The pip that comes with Python can take a minute longer to install the tests' packages.
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade pip
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable .

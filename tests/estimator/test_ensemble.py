@@ -116,8 +116,10 @@ def test_classes_are_split_into_at_most_ten_even_groups(n_classes, sizes):
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_150_classes_and_7000_features_are_reproducible(tiny, random_checkpoint, arch):
-    X, y = np.random.default_rng(0).normal(size=(160, 7000)), np.arange(160) % 150
+def test_150_classes_and_more_features_than_fit_are_reproducible(tiny, random_checkpoint, arch):
+    # Every network is given at most 100 columns, and narrowing 7,000 is slow, so only the default's meets that many.
+    n_features = 7000 if arch == "swiftlet" else 300
+    X, y = np.random.default_rng(0).normal(size=(160, n_features)), np.arange(160) % 150
     options = {"model": random_checkpoint(arch), "n_estimators": 1, "class_weight": "balanced", "max_context": 155}
     first, again = (tiny(**options).fit(X, y).predict_proba(X[:4]) for _ in range(2))
     assert first.shape == (4, 150)
