@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--episode-rows", type=int, default=fine_tuning.EPISODE_ROWS)
     args = parser.parse_args()
     fine_tuning.LEARNING_RATE, fine_tuning.EPISODE_ROWS = args.learning_rate, args.episode_rows
-    limit = {"fine_tune": args.seconds} if args.seconds else {"fine_tune_steps": args.steps}
+    limit = {"fine_tune_steps": args.steps} if args.seconds is None else {"fine_tune": args.seconds}
     print("| Table | Rows | Pretrained | Fine-tuned | Steps kept | CPU seconds to fit |\n|---|--:|--:|--:|--:|--:|")
     ratios = []
     for path in args.tables:
