@@ -13,6 +13,7 @@ from gistbench.models.architectures import ARCHITECTURES
 from gistbench.models.card import read_card
 from gistbench.models.catalogue import locate_checkpoint
 from gistbench.models.checkpoint import load_checkpoint
+from gistbench.models.swiftlet import partitions
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -24,7 +25,15 @@ def table(n_rows):
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_gradients_agree(arch):
+def test_gradients_agree(arch, monkeypatch):
+    # Rounding can change one of swiftlet's splits, and so half of its gradient. Both devices get the CPU's.
+    grow, grown = partitions.grow, {}
+
+    def grown_once(ranks, *others):
+        table_and_block = ranks.argsort(kind="stable").tobytes(), others[-1]
+        return grown.setdefault(table_and_block, grow(ranks, *others))
+
+    monkeypatch.setattr(partitions, "grow", grown_once)
     X, y = table(3 * 700)
     X, y = torch.tensor(np.nan_to_num(X), dtype=torch.float32).view(3, 700, -1), torch.tensor(y).view(3, 700)
     gradients = []
@@ -33,8 +42,7 @@ def test_gradients_agree(arch):
         logits = network(X.to(device), y[:, :600].to(device))
         torch.nn.functional.cross_entropy(logits[..., :3].mT, y[:, 600:].to(device)).backward()
         gradients.append(torch.cat([p.grad.flatten().cpu() for p in network.parameters() if p.grad is not None]))
-    # Rounding can change one of swiftlet's splits.
-    assert (gradients[0] - gradients[1]).norm() < (0.2 if arch == "swiftlet" else 0.01) * gradients[0].norm()
+    assert (gradients[0] - gradients[1]).norm() < 0.01 * gradients[0].norm()
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

@@ -130,6 +130,8 @@ class Recipe:
     gap_share: float = 0.0
     # Whether the estimator's "auto" preprocessing is "full" for these models. Training itself is the same.
     full_preprocessing: bool = False
+    # Whether a network's ill-conditioned solves are differentiated in float64. Runs that began without it keep to that.
+    exact_gradients: bool = False
 
     def __post_init__(self) -> None:
         for name in ("min_features", "max_features"):
@@ -139,7 +141,7 @@ class Recipe:
         _check_number(self, "reuse", 1, 100, whole=True)
         _check_number(self, "clip_norm", 1e-6, 1e6)
         _check_order(self, "min_features", "max_features")
-        for name in ("log_uniform_features", "few_shapes", "mixed_precision", "recompute", "full_preprocessing"):
+        for name in (item.name for item in fields(self) if item.type is bool):
             if not isinstance(getattr(self, name), bool):
                 raise UserError(f"{name} must be true or false; got {getattr(self, name)!r}.")
         if not self.stages:

@@ -16,7 +16,7 @@ from gistbench.tables.cleaning import ColumnCleaner
 # Parameters of `GistClassifier` that say where it finds its weights and does its work, and not what it predicts.
 NOT_IN_KEY = ("model", "arch", "device", "verbose")
 # These are in the key only when set, so that results from before they existed are reused.
-IN_KEY_WHEN_SET = ("temperature", "fine_tune", "fine_tune_steps")
+IN_KEY_WHEN_SET = ("temperature", "fine_tune", "fine_tune_steps", "gradient_version")
 FINE_TUNE_SECONDS = 120.0
 
 
@@ -25,6 +25,7 @@ class Pretrained(Method):
     parameters: dict[str, Any]
     # Read once: a worker may have no such file, and a trainer may replace it while the run goes on.
     weights: bytes = field(repr=False)
+    gradient_version: int | None = None
 
     def build(self) -> Pipeline:
         from gistbench.estimator.classifier import GistClassifier
@@ -69,6 +70,7 @@ def pretrained(model: str, options: Options) -> Pretrained:
     return Pretrained(
         parameters=parameters,
         weights=weights,
+        gradient_version=architecture.trait("gradient_version"),
         settings=settings | _in_key(parameters),
         device=options.device,
         card=asdict(card),
@@ -83,7 +85,7 @@ def fine_tuned(method: Pretrained, options: Options) -> Pretrained:
     return replace(
         method,
         parameters=method.parameters | limits,
-        settings=method.settings | _in_key(limits),
+        settings=method.settings | _in_key(limits | {"gradient_version": method.gradient_version}),
         card=(method.card or {}) | dict.fromkeys(("arm", "beta", "recipe")),
     )
 

@@ -29,6 +29,7 @@ def _smoothed(fitted: Tensor, variances: Tensor) -> Smoothed:
 
 class Additive(Solver):
     n_outputs, n_findings = 1, N_BASIS
+    exact_gradients = True
 
     def __init__(self, column_width: int) -> None:
         super().__init__()
@@ -39,20 +40,24 @@ class Additive(Solver):
         log_variances = 3 * self.variances(problem.columns) + sent(LOG_VARIANCES, values) - math.log(n_columns)
         scales = (log_variances.clamp(-14, 5) / 2).exp().flatten(1)[:, None]
         design = _design(context.rows, scales)
+        # A column's terms are nearly collinear. The gradient through the inverse then cancels, and on a long table
+        # float32's rounding is many times what is left. The result itself does not suffer. Apple's GPUs lack float64.
+        if self.exact_gradients and design.requires_grad and not design.is_mps:
+            design = design.double()
         weighted = (design * problem.weights).mT
         covariance = inverse(weighted @ design + identity(design.shape[-1], design))
-        coefficients = covariance @ (weighted @ values)
-        variances = _variances(design, covariance)
+        coefficients = (covariance @ (weighted @ values.to(design))).to(values)
+        fitted, variances = design.to(values) @ coefficients, _variances(design, covariance).to(values)
         leverage = (variances * problem.weights).clamp(max=MAX_LEVERAGE)
-        left_out = _smoothed((design @ coefficients - leverage * values) / (1 - leverage), variances / (1 - leverage))
+        left_out = _smoothed((fitted - leverage * values) / (1 - leverage), variances / (1 - leverage))
 
         # Each coefficient's square, over the square that noise alone would give it.
         response = coefficients.detach().unflatten(-1, (context.labels.shape[-1], -1))[..., :2].sum(-1)
-        determined = (1 - covariance.detach().diagonal(dim1=1, dim2=2)).clamp(min=0) + 1e-3
+        determined = (1 - covariance.detach().diagonal(dim1=1, dim2=2)).to(values).clamp(min=0) + 1e-3
         findings = squash(response.square().sum(-1) / determined)[:, :-1].unflatten(1, (n_columns, N_BASIS)) / 2
         return Fit(left_out, (scales, coefficients, covariance), findings)
 
     def read(self, rows: Rows, hidden: Tensor, state: tuple[Tensor, ...]) -> Smoothed:
         scales, coefficients, covariance = state
         design = _design(rows, scales)
-        return _smoothed(design @ coefficients, _variances(design, covariance))
+        return _smoothed(design @ coefficients, _variances(design.to(covariance), covariance).to(design))

@@ -58,6 +58,7 @@ _RECIPE = {
     "gap_share": 0.25,
     "average": 0.05,
     "full_preprocessing": False,
+    "exact_gradients": True,
 }
 
 
@@ -65,6 +66,7 @@ class Swiftlet(Network):
     config_type = SwiftletConfig
     reads_gaps = reads_long_tables = weighs_columns = True
     temperature = 0.95
+    gradient_version = 2
     components: ClassVar[dict[str, str]] = {
         "Steering": r"column_encoder\.|blocks\.\d+\.(column_update|solver)\.",
         "Mixing": r"blocks\.\d+\.(table_update|mixing_prior)\.",
@@ -73,7 +75,7 @@ class Swiftlet(Network):
     preset_changes: ClassVar[dict[str, dict[str, Any]]] = {
         "cpu": _RECIPE | {"stages": [_STAGE | {"steps": 12_000, "groups_per_step": 2, "tables_per_group": 1}]},
         "gpu": _RECIPE | {"stages": [_STAGE | {"steps": 4_000, "groups_per_step": 2, "tables_per_group": 8}]},
-        "paper": {"mixed_precision": False},
+        "paper": {"mixed_precision": False, "exact_gradients": True},
     }
 
     def __init__(self, config: SwiftletConfig) -> None:
@@ -126,6 +128,11 @@ class Swiftlet(Network):
     def _first_beliefs(self, classes: Classes, n_rows: int) -> Beliefs:
         hidden = self.class_encoder(classes.log_shares[..., None] / 2).expand(-1, n_rows, -1, -1)
         return Beliefs(torch.zeros_like(hidden[..., 0]), hidden)
+
+    def set_exact_gradients(self, exact: bool) -> None:
+        for solver in self.modules():
+            if isinstance(solver, Additive):
+                solver.exact_gradients = exact
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         inner = ("mlp", "table_update", "from_table", "from_classes", "expand", "contract")
