@@ -34,7 +34,7 @@ def measure(name: str, table: pd.DataFrame) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", type=Path, nargs="+")
-    parser.add_argument("--model", nargs="+", default=["gist-tabicl", "lightgbm", "random-forest"])
+    parser.add_argument("--model", nargs="+", default=["gist-tabicl-v1", "lightgbm", "random-forest"])
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
     names, tables = [*args.model, DEFAULT_MODEL], {path.stem: pd.read_parquet(path) for path in args.tables}

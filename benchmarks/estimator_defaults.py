@@ -21,7 +21,7 @@ SETTINGS = [
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="gist-tabicl")
+    parser.add_argument("model", nargs="?", default="gist-tabicl-v1")
     model = parser.parse_args().model
     warnings.simplefilter("ignore")
     groups = {"starter": list(starter_splits()), "long": list(long_splits()), "rare": list(rare_class_splits())}

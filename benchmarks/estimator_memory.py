@@ -19,7 +19,7 @@ def mebibytes(field: str) -> float:
 
 if __name__ == "__main__":
     X = np.random.default_rng(0).normal(size=(1_000_000, N_FEATURES))
-    classifier = GistClassifier("gist-tabicl", n_estimators=1).fit(X[:N_CONTEXT], X[:N_CONTEXT, 0] > 0)
+    classifier = GistClassifier("gist-tabicl-v1", n_estimators=1).fit(X[:N_CONTEXT], X[:N_CONTEXT, 0] > 0)
     before = mebibytes("VmRSS")
     for n_queries in (10_000, 100_000, 1_000_000):
         classifier.predict_proba(X[:n_queries])

@@ -1,6 +1,6 @@
 """GistClassifier beside tabicl.TabICLClassifier, with the same weights, members, context rows and threads.
 
-    python benchmarks/estimator_speed.py [--model gist-tabicl | --paper-size] [--members 8] [--shape 700x20 ...]
+    python benchmarks/estimator_speed.py [--model gist-tabicl-v1 | --paper-size] [--members 8] [--shape 700x20 ...]
 
 Each line is a fresh process (Linux only) that is warmed up on a small table first. On one thread times are CPU time,
 which other work on the machine disturbs least. Memory is the whole process's peak.
@@ -89,7 +89,7 @@ def compare(ours: Path, theirs: Path, shape: str, members: int, threads: int) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--model", default="gist-tabicl")
+    parser.add_argument("--model", default="gist-tabicl-v1")
     parser.add_argument("--paper-size", action="store_true", help="untrained weights of the paper's size instead")
     parser.add_argument("--members", type=int, default=8)
     parser.add_argument("--threads", type=int, default=1)

@@ -11,7 +11,7 @@ import numpy as np
 from gistbench import GistClassifier
 from gistbench.models import kernels
 
-CASES = [("gist-tabicl", 700), ("gist-tabicl", 3000), ("gist-tabswift-v1", 3000), ("gist-tabpfn-v1", 700)]
+CASES = [("gist-tabicl-v1", 700), ("gist-tabicl-v1", 3000), ("gist-tabswift-v1", 3000), ("gist-tabpfn-v1", 700)]
 
 
 def cpu_seconds(model: str, n_rows: int, ours: bool) -> float:

@@ -1,7 +1,7 @@
 """The minutes and tables that a training run needs to reach a fixed score: a shipped model's error on `screen`.
 
     gistbench train --arch swiftlet --arm gist --minutes 10 --milestones 10 --no-scores --out runs/race
-    python benchmarks/learning_speed.py runs/race/checkpoints [--target gist-tabicl] [--results DIR]
+    python benchmarks/learning_speed.py runs/race/checkpoints [--target gist-tabicl-v1] [--results DIR]
 
 Any checkpoints will do. Each is scored on split 0 with one member, and the target with the estimator's defaults. The
 minutes are the model's own, with its share of making tables.
@@ -26,7 +26,7 @@ ERROR_FLOOR = 0.01
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkpoints", nargs="+")
-    parser.add_argument("--target", default="gist-tabicl")
+    parser.add_argument("--target", default="gist-tabicl-v1")
     parser.add_argument("--results", type=Path, default=Path("results", "learning-speed"))
     args = parser.parse_args()
     # The target takes minutes, so it waits until the checkpoints' paths are known to be good.

@@ -154,7 +154,7 @@ def ranking():
 
 @cache
 def falls():
-    """The fall in gradient variance at the shipped models, with its interval."""
+    """The fall in gradient variance at the weights in `final`, with its interval."""
     with tempfile.TemporaryDirectory() as folder:
         shutil.unpack_archive(STORED / "variance.zip", folder)
         found = findings([*map(read_measurement, Path(folder).glob("final/*.json"))], raw=False)

@@ -27,7 +27,7 @@ LIBRARIES = {
     "gist-tabswift": [],
 }
 # What the release's weights are named now.
-RENAMED = {name: f"{name}-v1" for name in ("hard-tabswift", "gist-tabswift", "hard-tabpfn", "gist-tabpfn")}
+RENAMED = {name: f"{name}-v1" for name in EXPECTED["shipped"]}
 
 
 @pytest.fixture(autouse=True)

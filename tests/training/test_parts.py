@@ -211,4 +211,20 @@ def test_compact_presets_ask_for_the_full_preprocessing_and_a_continuation_keeps
         return plan_run(Request(tmp_path, **given), Hardware(torch.device("cpu"))).recipe.full_preprocessing
 
     assert asks(arch="tabicl")
-    assert not any([asks(arch="tabicl", preset="paper"), asks(arch="swiftlet"), asks(init=["hard-tabicl"])])
+    assert not any([asks(arch="tabicl", preset="paper"), asks(arch="swiftlet"), asks(init=["hard-tabicl-v1"])])
+
+
+@pytest.mark.parametrize("preset", [None, "cpu"])
+def test_swiftlet_has_exact_gradients_unless_its_run_began_without(tmp_path, preset):
+    def planned(*changes):
+        return plan_run(Request(tmp_path, preset, changes=changes, arch="swiftlet"), hardware)
+
+    def is_exact(run):
+        return Learner(run, run.arms[0], 0, hardware).network.blocks[0].solver.exact_gradients
+
+    hardware = Hardware(torch.device("cpu"))
+    assert is_exact(planned())
+    begun = planned("exact_gradients=false")
+    with begun.folder.claim(begun.recipe):
+        assert planned().recipe == begun.recipe
+        assert not is_exact(planned())
