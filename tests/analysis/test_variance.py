@@ -276,3 +276,11 @@ def test_the_figure_stacks_gains_up_and_losses_down():
 def test_redrawing_needs_no_torch():
     script = "import sys; from gistbench.cli.main import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, "variance", STORED], check=True, capture_output=True)
+
+
+def test_a_network_whose_gradients_have_changed_starts_a_new_series(table, run, monkeypatch):
+    flags = "--rows", 64, "--pairs", 1, "--pool", "full", "--step", 4
+    table(run, *flags)
+    monkeypatch.setattr(find_architecture("tabswift").network_type, "gradient_version", 2)
+    table(run, *flags)
+    assert len({read_measurement(file).subject.series for file in stored_files(Path("variance"))}) == 2

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
+from gistbench._errors import UserError
 from gistbench.estimator import inference
 from gistbench.estimator.ensemble import group_classes
 from gistbench.estimator.members import class_quotas, draw_contexts, plan_members
@@ -175,6 +176,21 @@ def test_memory_is_flat_in_the_number_of_queries(tiny, monkeypatch):
     classifier.predict_proba(X[:100])  # Loads the kernels.
     assert peak_beside_the_answer(40_000) < 1.2 * peak_beside_the_answer(8000)
     assert max(rows_seen) <= inference.CHUNK_ROWS * torch.get_num_threads()  # tracemalloc misses torch's memory.
+
+
+def test_a_device_that_runs_out_of_memory_gets_smaller_chunks_or_names_the_context(tiny, table):
+    def with_room_for(n_rows):
+        def check(_, arguments):
+            if arguments[0].shape[1] > n_rows:
+                raise torch.OutOfMemoryError
+
+        classifier = tiny(n_estimators=1).fit(*table)
+        classifier._inference.network.register_forward_pre_hook(check)
+        return classifier.predict_proba(np.tile(table[0], (5, 1)))
+
+    assert_allclose(with_room_for(70), with_room_for(300), atol=1e-5)
+    with pytest.raises(UserError, match="Lower max_context"):
+        with_room_for(50)
 
 
 @pytest.mark.parametrize("n_columns", [3, 120])
