@@ -33,7 +33,8 @@ def contender_of(design: Design, name: str) -> Contender:
     arm, settings = design.variants[name]
     # An experiment takes two arms, of which only the first is wanted here.
     arms = [arm, "hard" if arm == "channel" else "channel"]
-    settings = {"arch": design.arch, "steps": design.steps, **settings}
+    # The stored studies had float32 gradients, and further seeds must pool with theirs.
+    settings = {"arch": design.arch, "steps": design.steps, "exact_gradients": False, **settings}
     found = find_contenders(Question(arms, settings=settings, init=design.init))[0]
     return replace(found, name=name, run=replace(found.run, milestones=[found.recipe.steps // 3]))
 

@@ -11,7 +11,7 @@ from gistbench._errors import UserError
 
 _NETWORK = {"arch", "code_digest", "network_code"}
 # Settings of a recipe that come with a choice of network, or that change no result.
-_OF_NETWORK = ("sizes.", "arch_code")
+_OF_NETWORK = ("sizes.", "arch_code", "exact_gradients")
 _WITHOUT_EFFECT = ("recompute",)
 
 

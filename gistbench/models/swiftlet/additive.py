@@ -47,8 +47,9 @@ class Additive(Solver):
         weighted = (design * problem.weights).mT
         covariance = inverse(weighted @ design + identity(design.shape[-1], design))
         coefficients = (covariance @ (weighted @ values.to(design))).to(values)
-        fitted, variances = design.to(values) @ coefficients, _variances(design, covariance).to(values)
+        variances = _variances(design, covariance).to(values)
         leverage = (variances * problem.weights).clamp(max=MAX_LEVERAGE)
+        fitted = design.to(values) @ coefficients
         left_out = _smoothed((fitted - leverage * values) / (1 - leverage), variances / (1 - leverage))
 
         # Each coefficient's square, over the square that noise alone would give it.
