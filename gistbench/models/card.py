@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from gistbench._errors import UserError
 from gistbench._files import check_format
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
 
 FORMAT_VERSION = 2
 METADATA_KEY = "gistbench"
@@ -39,6 +40,12 @@ class ModelCard:
     # Of a user's own network: its `file.py:Class`, for messages alone, and the digest of the code that trained it.
     code: str | None = None
     code_digest: str | None = None
+
+    @property
+    def kinds(self) -> tuple[TargetKind, ...]:
+        """What it was trained to predict."""
+        share = self.training.get("regression_share", 0)
+        return (CLASSES,) * (share < 1) + (QUANTITY,) * (share > 0)
 
     def to_metadata(self, weights_checksum: str) -> dict[str, str]:
         # One key, since safetensors writes several in an order that changes from one process to the next.

@@ -47,10 +47,12 @@ class Budget:
 
 
 class Network(nn.Module):
-    """An in-context classifier, built from a frozen dataclass of sizes whose defaults are the paper's."""
+    """An in-context learner, built from a frozen dataclass of sizes whose defaults are the paper's."""
 
     config_type: ClassVar[type]
     max_features: ClassVar[int | None] = None
+    # Whether it has `quantiles`. The card says whether a checkpoint was trained to give them.
+    predicts_quantities: ClassVar[bool] = False
     # Whether gaps reach the network as NaN. Otherwise they are filled first.
     reads_gaps: ClassVar[bool] = False
     # For a network whose time grows in proportion to the context's length: the estimator gives it long tables whole,
@@ -91,6 +93,10 @@ class Network(nn.Module):
 
         An empty `cache` is filled from the context. Once it is filled, pass query rows alone, with N = 0.
         """
+        raise NotImplementedError
+
+    def quantiles(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
+        """Like `forward`, for a real-valued target: (B, Q, L) in its units, at `even_levels(L)`. They may cross."""
         raise NotImplementedError
 
     def embed(self, X: Tensor, y_context: Tensor) -> Tensor:

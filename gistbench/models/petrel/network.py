@@ -69,7 +69,7 @@ class Encoder(nn.Module):
 
 class Petrel(Network):
     config_type = PetrelConfig
-    reads_gaps = reads_ranks = weighs_columns = True
+    reads_gaps = reads_ranks = weighs_columns = predicts_quantities = True
     # With swiftlet beside it, this takes under three times swiftlet's time, and under 2 GB.
     budget = Budget(
         600 * 2**20,

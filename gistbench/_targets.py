@@ -1,0 +1,16 @@
+"""The two kinds of target. A task, a model's card and a dataset each say theirs, and each layer has a table on it."""
+
+from typing import Final, Literal
+
+import numpy as np
+
+TargetKind = Literal["classes", "quantity"]
+CLASSES: Final = "classes"
+QUANTITY: Final = "quantity"
+# As `--task` and the messages name them.
+TASK_NAMES: dict[TargetKind, str] = {CLASSES: "classification", QUANTITY: "regression"}
+
+
+def even_levels(n_quantiles: int) -> np.ndarray:
+    """The levels of a network's quantiles. Each stands for an equal share, so their plain mean is the law's mean."""
+    return (np.arange(n_quantiles) + 0.5) / n_quantiles
