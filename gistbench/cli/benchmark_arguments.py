@@ -32,6 +32,15 @@ def add_datasets_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--datasets", type=_names, action="extend", metavar="A,B", help="only these datasets")
 
 
+def add_task_argument(parser: argparse.ArgumentParser, default: str | None = "classification") -> None:
+    parser.add_argument(
+        "--task",
+        choices=["classification", "regression", "all"],
+        default=default,
+        help="which of a suite's datasets (default: classification)",
+    )
+
+
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("models").add_argument
     add("--members", type=count, metavar="N", help="ensemble size of the pretrained models")

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench.harness.data.non_iid import NonIidHandling
 from gistbench.harness.data.records import array_checksum, digest_of
 from gistbench.harness.data.splits import Split
@@ -17,7 +18,7 @@ from gistbench.tables.cleaning import standard_table
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Columns of `X` are as `standard_table` makes them. `y` holds positions in `classes`."""
+    """Columns of `X` are as `standard_table` makes them. `y` holds positions in `classes`, or a quantity as float64."""
 
     name: str
     X: pd.DataFrame
@@ -33,7 +34,7 @@ class Dataset:
     generator: str | None = None
 
     def __post_init__(self) -> None:
-        if len(self.classes) < 2:
+        if self.kind == CLASSES and len(self.classes) < 2:
             raise UserError(f"{self.name} has fewer than two classes.")
         if len(self.X) != len(self.y):
             raise UserError(f"{self.name} has {len(self.X)} rows of features and {len(self.y)} targets.")
@@ -45,15 +46,20 @@ class Dataset:
                 raise UserError(f"Split {number} of {self.name} uses a row twice.")
 
     @property
+    def kind(self) -> TargetKind:
+        return QUANTITY if self.y.dtype.kind == "f" and not self.classes else CLASSES
+
+    @property
     def problem_type(self) -> str:
-        return "binary" if len(self.classes) == 2 else "multiclass"
+        return {0: "regression", 2: "binary"}.get(len(self.classes), "multiclass")
 
     @cached_property
     def digest(self) -> str:
         """Of all that a method can see, and of nothing about the file that it came from."""
         columns = [[name, *_describe_column(column)] for name, column in self.X.items()]
         protocol = [[split.digest for split in self.search_splits], self.handling and asdict(self.handling)]
-        return digest_of([columns, self.classes, array_checksum(self.y, "<i8"), protocol])
+        target = array_checksum(self.y, "<f8" if self.kind == QUANTITY else "<i8")
+        return digest_of([columns, self.classes, target, protocol])
 
     def tables(self, fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The training and the test features of a split, as a method is given them."""
@@ -62,11 +68,13 @@ class Dataset:
         return self.handling.apply(train, test, fold) if self.handling else (train, test)
 
 
-def build_dataset(name: str, X: pd.DataFrame, labels: pd.Series, splits: Sequence[Split], **protocol: Any) -> Dataset:
+def build_dataset(
+    name: str, X: pd.DataFrame, labels: pd.Series, splits: Sequence[Split], kind: TargetKind = CLASSES, **protocol: Any
+) -> Dataset:
     """`protocol` holds the optional fields of `Dataset`."""
     if labels.isna().any():
         raise UserError(f"{name} has {labels.isna().sum()} rows with no target.")
-    return Dataset(name, standard_table(X), *encode_labels(labels), tuple(splits), **protocol)
+    return Dataset(name, standard_table(X), *ENCODERS[kind](labels), tuple(splits), **protocol)
 
 
 def encode_labels(labels: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -74,6 +82,17 @@ def encode_labels(labels: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     values = labels if pd.api.types.is_numeric_dtype(labels) else labels.astype(str).to_numpy(dtype=object)
     y, classes = pd.factorize(values, sort=True)
     return y.astype(np.int64), tuple(map(str, classes))
+
+
+def encode_quantity(labels: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
+    values = labels.to_numpy(np.float64)
+    if n_wrong := (~np.isfinite(values)).sum():
+        raise UserError(f"The target {labels.name!r} is not a finite number in {n_wrong} rows. Mend or remove them.")
+    return values, ()
+
+
+# Each gives the `y` and the `classes` of a dataset.
+ENCODERS = {CLASSES: encode_labels, QUANTITY: encode_quantity}
 
 
 def _describe_column(column: pd.Series) -> list:

@@ -9,6 +9,8 @@ import numpy as np
 
 from gistbench.harness.data.records import array_checksum, digest_of
 
+MOST_STRATA, ROWS_PER_STRATUM = 10, 20
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -22,9 +24,17 @@ class Split:
         return digest_of([array_checksum(self.train, "<i8"), array_checksum(self.test, "<i8")])
 
 
+def strata(y: np.ndarray) -> np.ndarray:
+    """What a split keeps in proportion: the classes' positions, or for floats ranges with about as many rows each."""
+    if y.dtype.kind != "f":
+        return y
+    n_strata = np.clip(len(y) // ROWS_PER_STRATUM, 1, MOST_STRATA)
+    return np.unique(np.searchsorted(np.sort(y), y) * n_strata // len(y), return_inverse=True)[1]
+
+
 def stratified_folds(y: np.ndarray, n_folds: int) -> list[Split]:
-    """Shuffle the rows, then deal each class to the folds in turn."""
-    shuffled = _shuffled(len(y))
+    """Shuffle the rows, then deal each stratum to the folds in turn."""
+    y, shuffled = strata(y), _shuffled(len(y))
     fold = np.empty(len(y), dtype=np.int64)
     fold[np.argsort(y[shuffled], kind="stable")] = np.arange(len(y)) % n_folds
     return [Split(train=shuffled[fold != k], test=shuffled[fold == k]) for k in range(n_folds)]
@@ -33,8 +43,9 @@ def stratified_folds(y: np.ndarray, n_folds: int) -> list[Split]:
 def grouped_folds(y: np.ndarray, groups: np.ndarray, n_folds: int) -> list[Split]:
     """Folds that keep each group whole. `groups` counts from zero.
 
-    Groups are placed from the largest down, each in the fold that so far has the least of the group's classes.
+    Groups are placed from the largest down, each in the fold that so far has the least of the group's strata.
     """
+    y = strata(y)
     counts = np.zeros((groups.max() + 1, y.max() + 1))
     np.add.at(counts, (groups, y), 1)
     shares = counts / counts.sum(axis=0).clip(1)

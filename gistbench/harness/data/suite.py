@@ -1,13 +1,15 @@
 """What makes a benchmark: its datasets, and the rule that turns probabilities into the error of a split."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY, TASK_NAMES, TargetKind
 from gistbench.harness.data.dataset import Dataset
 from gistbench.harness.data.splits import Split
 
@@ -15,6 +17,8 @@ from gistbench.harness.data.splits import Split
 SCORING_VERSION = 1
 CALIBRATION_BINS = 15
 Reader = Callable[[], Dataset]
+# The values of `--task`.
+TASKS = {name: (kind,) for kind, name in TASK_NAMES.items()} | {"all": tuple(TASK_NAMES)}
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ def calibration_error(y: np.ndarray, probabilities: np.ndarray) -> float:
 @dataclass(frozen=True)
 class Suite:
     name: str
-    # Every dataset's name, with the number of its official splits.
+    # The datasets of the task that was asked for, at first classification, with the number of their official splits.
     official_splits: Mapping[str, int]
     scoring: ScoringRule
     # Gets one dataset from where the suite is published.
@@ -69,3 +73,20 @@ class Suite:
     layout: str = ""
     # True when tuned baselines search once a dataset, on its `search_splits`.
     searches_once: bool = False
+    # The same for the datasets whose target is a quantity, whether they were asked for or not.
+    regression_splits: Mapping[str, int] = field(default_factory=dict)
+
+    def kind_of(self, name: str) -> TargetKind:
+        return QUANTITY if name in self.regression_splits else CLASSES
+
+    def for_task(self, task: str) -> Self:
+        """Under the same name. The kinds take turns, so that the first few datasets are a suite of the same make."""
+        if task not in TASKS:
+            raise UserError(f"Unknown task {task!r}. Choose from: {', '.join(TASKS)}.")
+        splits = {**self.official_splits, **self.regression_splits}
+        kinds = [[name for name in splits if self.kind_of(name) == kind] for kind in TASKS[task]]
+        places = {name: position / len(names) for names in kinds for position, name in enumerate(names)}
+        if not places:
+            other = TASK_NAMES[self.kind_of(next(iter(splits)))]
+            raise UserError(f"{self.name} has no {task} dataset. Give --task {other}, or another suite.")
+        return replace(self, official_splits={name: splits[name] for name in sorted(places, key=places.__getitem__)})

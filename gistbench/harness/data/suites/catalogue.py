@@ -17,7 +17,8 @@ def is_suite(name: str) -> bool:
     return name.lower() in SUITES or name.lower().startswith("openml:")
 
 
-def find_suite(name: str) -> Suite:
+def find_suite(name: str, task: str = "classification") -> Suite:
+    """`task` is as `--task`."""
     if not is_suite(name):
         raise UserError(f"Unknown suite {name!r}. Choose from: {', '.join(SUITES)}, openml:ID.")
-    return SUITES.get(name.lower()) or openml_suite(name.lower())
+    return (SUITES.get(name.lower()) or openml_suite(name.lower())).for_task(task)
