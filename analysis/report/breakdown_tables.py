@@ -22,13 +22,16 @@ from analysis.stats.effect import estimate_effect, wins_losses_ties
 from analysis.stats.leaderboard import aggregates
 from analysis.stats.scores import Shared
 
-# Column -> its name in a table, and the lower edges of its bins where it is a count.
+_ABOVE_ZERO = math.ulp(0)
+# Column -> its name in a table, and the lower edges of its bins where it is a number.
 _FACTORS: dict[str, tuple[str, dict[str, float]]] = {
     "problem_type": ("problem type", {}),
     "n_classes": ("classes", {"2": 0, "3 to 5": 3, "6 and more": 6}),
     "imbalance": ("imbalance", {"slight": 0, "moderate": 1.5, "severe": 5}),
     "n_rows": ("rows", {"under 2,500": 0, "2,500 to 9,999": 2_500, "10,000 and more": 10_000}),
     "n_features": ("features", {"under 20": 0, "20 to 99": 20, "100 and more": 100}),
+    "gap_share": ("gaps", {"none": 0, "under 5% of cells": _ABOVE_ZERO, "5% and more": 0.05}),
+    "category_share": ("categories", {"none": 0, "under half of columns": _ABOVE_ZERO, "half and more": 0.5}),
     "regime": ("split regime", {}),
 }
 
@@ -44,8 +47,10 @@ def _groups(shared: Shared) -> Iterator[tuple[str, str, Shared]]:
             values = _binned(values, edges, is_size=column in ("n_rows", "n_features"))
         for group in values.dropna().sort_values().unique():
             yield factor, group, shared.only(values == group)
-        if values.isna().any():
-            yield factor, "unknown", shared.only(values.isna())
+        # A quantity has no classes to know of.
+        unknown = values.isna() & ~(datasets["problem_type"].eq("regression") & (column in ("n_classes", "imbalance")))
+        if unknown.any():
+            yield factor, "unknown", shared.only(unknown)
 
 
 def _binned(values: pd.Series, edges: dict[str, float], is_size: bool) -> pd.Series:

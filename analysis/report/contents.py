@@ -35,6 +35,7 @@ _TIMES = "results with times or calibration errors, as `gistbench run` stores th
 TABLES = {
     "paired": Item(pair_tables.paired, "Comparison", "a pair: name one with --compare A B"),
     "log-loss": Item(pair_tables.log_loss, "Comparison", "a pair with log losses on binary datasets: score it again"),
+    "crps": Item(pair_tables.crps, "Comparison", "a pair that gives quantiles: run both with --task regression"),
     "generators": Item(breakdown_tables.generators, "Comparison", "a pair on the suite synthetic"),
     "curves": Item(curve_tables.curves, "Learning curves", _MILESTONES, folded=True),
     "gain": Item(curve_tables.gains, "Learning curves", _MILESTONES),
@@ -56,7 +57,7 @@ TABLES = {
     "provenance": Item(record_tables.provenance, "Provenance", folded=True),
     "splits": Item(record_tables.splits, "Splits"),
 }
-_SHORT = ["paired", "log-loss", "generators", "curves", "gain", "equal-cost", "noise", "seeds", "attribution"]
+_SHORT = ["paired", "log-loss", "crps", "generators", "curves", "gain", "equal-cost", "noise", "seeds", "attribution"]
 _FULL = [name for name in TABLES if name != "splits"]
 
 
@@ -116,5 +117,8 @@ def _gaps(coverage: dict[tuple[str, str], Shared]) -> Iterator[str]:
 def _short(study: Study) -> list[str]:
     # On a single dataset, such as a user's own file, the choice of method often turns on time.
     single = any(len(scores.datasets) == 1 for scores in study.suites.values())
+    # The leaderboard has an RMSE only as a share.
+    in_units = single and any((each.datasets["problem_type"] == "regression").any() for each in study.suites.values())
     has_seeds = any(contest.result.n_seeds > 1 for contest in study.contests)
-    return [name for name in _SHORT if has_seeds or name != "noise"] + ["leaderboard"] + ["costs"] * single
+    usual = [name for name in _SHORT if has_seeds or name != "noise"]
+    return [*usual, "leaderboard"] + ["datasets"] * in_units + ["costs"] * single

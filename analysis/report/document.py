@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from analysis.report.study import SYNTHETIC, Contest
+from analysis.report.study import NEVER_DECIDE, Contest
 from analysis.stats.effect import as_change
 from analysis.stats.inference import Estimate
 from analysis.stats.scores import Shared
@@ -41,6 +41,14 @@ def numbers(header: str, values: pd.Series, spec: str, best: str | None = None) 
     top = values.agg(best) if best and len(values) > 1 else None
     cells = [number(value, spec) for value in values.astype(float)]
     return Cells(printable(header), cells, best=frozenset(row for row, value in enumerate(values) if value == top))
+
+
+def error_column(header: str, errors: pd.Series, problem_types: pd.Series) -> Cells:
+    """An RMSE is in its target's units, which may be of any size."""
+    specs = ["#.5g" if kind == "regression" else ".4f" for kind in problem_types]
+    return Cells(
+        printable(header), [number(error, spec).rstrip(".") for error, spec in zip(errors, specs, strict=True)]
+    )
 
 
 def intervals(header: str, data: pd.DataFrame, name: str, spec: str, scale: float = 1) -> Cells:
@@ -81,7 +89,7 @@ class Document:
 
     @property
     def headlines(self) -> list[Contest]:
-        return [contest for contest in self.verdicts if contest.suite != SYNTHETIC]
+        return [contest for contest in self.verdicts if contest.suite not in NEVER_DECIDE]
 
     @property
     def every_table(self) -> list[Table]:

@@ -86,7 +86,7 @@ def draw_figures(study: Study, tables: set[str] | None = None) -> list[Plot]:
         "differences": (plot for contest in study.deciding for plot in _differences(contest)),
         "curves": (_learning_curves(suite, data) for suite, data in curves_by_suite(study)),
         "leaderboard": (plot for ranking in study.rankings for plot in _critical_difference(ranking)),
-        "costs": (plot for ranking in study.rankings for plot in _error_against_time(study, ranking)),
+        "costs": (plot for ranking in study.rankings for plot in _error_against_time(ranking)),
     }
     with matplotlib.rc_context(STYLE):
         return [plot for table, plots in painters.items() if tables is None or table in tables for plot in plots]
@@ -184,8 +184,8 @@ def _critical_difference(ranking: Ranking) -> Iterator[Plot]:
     yield Plot("leaderboard", titled("Critical difference", ranking.scope), caption, figure)
 
 
-def _error_against_time(study: Study, ranking: Ranking) -> Iterator[Plot]:
-    costs = costs_of(study, ranking)
+def _error_against_time(ranking: Ranking) -> Iterator[Plot]:
+    costs = costs_of(ranking)
     points = pd.DataFrame({"time": costs["time_train_s"] + costs["time_infer_s"], "gap": 100 * costs["improvability"]})
     points = points[points["time"] > 0].sort_values(["gap", "time"])
     if len(points) < 2:

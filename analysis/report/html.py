@@ -8,7 +8,7 @@ import jinja2
 from analysis.report.contents import TABLES, Report
 from analysis.report.figures import Plot, draw_figures
 from analysis.report.formats import verdict_heading
-from gistbench.tables.results_frame import ERROR_FLOOR
+from analysis.report.pair_tables import FLOOR_TEXT
 
 
 def to_html(report: Report) -> str:
@@ -33,7 +33,7 @@ def to_html(report: Report) -> str:
         sections=sections,
         verdict_heading=verdict_heading,
         image=_image,
-        error_floor=ERROR_FLOOR,
+        error_floor=FLOOR_TEXT,
     )
 
 

@@ -1,6 +1,7 @@
 """Tables of paired comparisons."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -11,6 +12,7 @@ from analysis.report.document import (
     Table,
     change_cells,
     change_column,
+    error_column,
     intervals,
     keyed,
     numbers,
@@ -18,7 +20,7 @@ from analysis.report.document import (
     record_column,
     text,
 )
-from analysis.report.ranking_tables import ranked_table
+from analysis.report.ranking_tables import ranked_table, score_columns
 from analysis.report.study import Contest, Study, extent, titled
 from analysis.stats.effect import log_ratios, spread_of, wins_losses_ties
 from analysis.stats.leaderboard import aggregates
@@ -26,6 +28,8 @@ from analysis.stats.pairing import Pair
 from analysis.stats.scores import Shared
 from analysis.wording import p_text
 from gistbench.tables.results_frame import ERROR_FLOOR
+
+FLOOR_TEXT = f"{ERROR_FLOOR:g} (for an RMSE, that share of the mean's)"
 
 
 def by_suite(study: Study) -> Iterator[tuple[str, list[Contest]]]:
@@ -91,19 +95,38 @@ def log_loss(study: Study) -> Iterator[Table]:
             if not (is_binary := usual.datasets["problem_type"] == "binary").any():
                 continue
             views = [("1 - AUC", "binary", usual.only(is_binary)), ("log loss", "binary", by_loss.only(is_binary))]
-            for metric, kind, shared in views if is_binary.all() else [*views, ("log loss", "all", by_loss)]:
+            if (usual.datasets["problem_type"] == "multiclass").any():
+                views.append(("log loss", "all", by_loss.only(by_loss.datasets["problem_type"] != "regression")))
+            for metric, kind, shared in views:
                 rows.append({**contest.keys, "metric": metric, "datasets": kind, **_effect_row(contest.pair, shared)})
         if rows:
-            data = pd.DataFrame(rows)
-            columns = [
-                pair_column(data),
-                text("Metric", data["metric"]),
-                text("Datasets", data["n_datasets"].astype(str) + " " + data["datasets"].replace("all", "in all")),
-                change_column(data),
-                numbers("Detect. %", 100 * data["detectable"], ".1f"),
-            ]
-            caption = "Choose the metric before looking: these 95% intervals are not corrected for the choice."
-            yield Table(titled("Log loss beside AUC", where), data, columns, caption)
+            yield _by_metric(titled("Log loss beside AUC", where), pd.DataFrame(rows))
+
+
+def crps(study: Study) -> Iterator[Table]:
+    """RMSE sees only the mean of a predicted law, and CRPS all of it."""
+    for where, contests in by_suite(study):
+        rows = []
+        for contest in contests:
+            usual = contest.shared.only(contest.shared.means_of("crps").notna().all(axis=1))
+            by_crps = replace(usual, errors=usual.splits_of("crps"))
+            for metric, shared in [("RMSE", usual), ("CRPS", by_crps)] if len(usual.datasets) else []:
+                about = {"metric": metric, "datasets": "regression"}
+                rows.append({**contest.keys, **about, **_effect_row(contest.pair, shared)})
+        if rows:
+            yield _by_metric(titled("CRPS beside RMSE", where), pd.DataFrame(rows))
+
+
+def _by_metric(title: str, data: pd.DataFrame) -> Table:
+    columns = [
+        pair_column(data),
+        text("Metric", data["metric"]),
+        text("Datasets", data["n_datasets"].astype(str) + " " + data["datasets"].replace("all", "in all")),
+        change_column(data),
+        numbers("Detect. %", 100 * data["detectable"], ".1f"),
+    ]
+    caption = "Choose the metric before looking: these 95% intervals are not corrected for the choice."
+    return Table(title, data, columns, caption)
 
 
 def _effect_row(pair: Pair, shared: Shared) -> dict[str, float]:
@@ -149,7 +172,7 @@ def budgets(study: Study) -> Iterator[Table]:
         shared = study.suites[suite].shared([method for contest in contests for method in contest.pair.methods])
         if shared.errors.empty:
             continue
-        metrics = aggregates(shared)[["auc", "log_loss"]]
+        metrics = aggregates(shared).drop(columns=["improvability", "rank"])
         widest = max((contest.pair.a for contest in contests), key=lambda side: len(side.runs))
         rows = [{"suite": suite, "method": widest.name, "beta": widest["beta"], **metrics.loc[widest.methods].mean()}]
         for contest in contests:
@@ -163,8 +186,7 @@ def budgets(study: Study) -> Iterator[Table]:
         columns = [
             text("Method", data["method"]),
             numbers("Beta", data["beta"], "g"),
-            numbers("AUC", data["auc"], ".4f", "max"),
-            numbers("Log loss", data["log_loss"], ".4f", "min"),
+            *score_columns(data, shared),
             record_column(data),
             numbers("Win %", 100 * data["win_rate"], ".1f"),
         ]
@@ -197,10 +219,10 @@ def differences(study: Study) -> Iterator[Table]:
         columns = [
             text("Dataset", data["dataset"]),
             text("Type", data["problem_type"]),
-            numbers(contest.pair.a.name, data["error_a"], ".4f"),
-            numbers(contest.pair.b.name, data["error_b"], ".4f"),
+            error_column(contest.pair.a.name, data["error_a"], data["problem_type"]),
+            error_column(contest.pair.b.name, data["error_b"], data["problem_type"]),
             numbers("Error change %", 100 * data["change"], "+.1f"),
         ]
-        caption = f"Mean 1 - AUC or log loss. In the change, an error below {ERROR_FLOOR:g} counts as {ERROR_FLOOR:g}."
+        caption = f"Mean 1 - AUC, log loss or RMSE. In the change, no error counts as less than {FLOOR_TEXT}."
         title = titled(f"{contest.name} by dataset", contest.suite)
         yield Table(title, keyed(contest.keys, data), columns, caption, contest.coverage)

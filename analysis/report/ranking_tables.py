@@ -4,13 +4,20 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from analysis.report.document import Cells, Table, intervals, keyed, numbers, text
+from analysis.report.document import Cells, Table, error_column, intervals, keyed, numbers, text
 from analysis.report.study import Ranking, Study, extent, titled
 from analysis.stats.effect import win_rate_matrix, wins_losses_ties
 from analysis.stats.leaderboard import anchor_of
-from analysis.stats.scores import DATASET, SPLIT
+from analysis.stats.scores import Shared
 from analysis.wording import listed, seconds
 
+_SCORES = {
+    "auc": ("AUC ({binary})", ".4f", "max"),
+    "log_loss": ("Log loss ({multiclass})", ".4f", "min"),
+    "relative_rmse": ("Rel. RMSE ({regression})", ".4f", "min"),
+    "relative_crps": ("Rel. CRPS", ".4f", "min"),
+    "coverage": ("Cover.", ".3f", None),
+}
 _COSTS = ["time_train_s", "time_infer_s", "calibration_error"]
 # With fewer, a method often wins or loses every split of a resample, and its Elo has no bound.
 _FEW_DATASETS = 10
@@ -21,16 +28,24 @@ def ranked_table(title: str, ranking: Ranking, data: pd.DataFrame, columns: list
     return Table(heading, keyed(ranking.keys, data), columns, caption, ranking.coverage)
 
 
+def score_columns(data: pd.DataFrame, shared: Shared) -> list[Cells]:
+    """Those of the `aggregates` that some row has."""
+    counts = shared.datasets["problem_type"].value_counts()
+    return [
+        numbers(header.format_map(counts), data[name], spec, best)
+        for name, (header, spec, best) in _SCORES.items()
+        if data[name].notna().any()
+    ]
+
+
 def leaderboards(study: Study) -> Iterator[Table]:
     """The paper's Tables 1 and 6."""
     for ranking in study.rankings:
         data = ranking.board.reset_index().assign(partial=ranking.shared.partial)
         data["win_rate"] = data["method"].map(_win_rates_over_controls(study, ranking)).astype(float)
-        kinds = ranking.shared.datasets["problem_type"].value_counts()
         columns = [
             text("Method", data["method"]),
-            numbers(f"AUC ({kinds.get('binary', 0)})", data["auc"], ".4f", "max"),
-            numbers(f"Log loss ({kinds.get('multiclass', 0)})", data["log_loss"], ".4f", "min"),
+            *score_columns(data, ranking.shared),
             numbers("Improv. %", 100 * data["improvability"], ".2f", "min"),
             numbers("Rank", data["rank"], ".2f", "min"),
             intervals("Elo", data, "elo", ".0f"),
@@ -38,7 +53,11 @@ def leaderboards(study: Study) -> Iterator[Table]:
         caption = (
             f"Lower improvability and rank are better. Elo sets {anchor_of(ranking.board.index) or 'the mean'} at 1000."
         )
-        if kinds.sum() < _FEW_DATASETS:
+        if data["relative_rmse"].notna().any():
+            caption += " Rel. scores are geometric means, as shares of the RMSE of predicting the mean."
+        if data["coverage"].notna().any():
+            caption += " Cover. is the share of targets within the 80% interval."
+        if len(ranking.shared.datasets) < _FEW_DATASETS:
             caption += " On so few datasets it means little."
         if ranking.shared.unverified:
             caption += f" The scores of {listed(ranking.shared.unverified)} do not record their data and splits."
@@ -79,27 +98,28 @@ def dataset_errors(study: Study) -> Iterator[Table]:
         about = shared.datasets.droplevel("suite")[["problem_type"]]
         about = about.assign(n_splits=shared.errors.groupby(level="dataset").size())
         data = means.stack().rename("metric_error").reset_index().join(about, on="dataset")
+        for name in ("crps", "coverage") if (about["problem_type"] == "regression").any() else ():
+            data[name] = shared.means_of(name)[means.columns].to_numpy().ravel()
         is_best = means.eq(means.min(axis=1), axis=0).reset_index(drop=True)
         columns = [text("Dataset", means.index), text("Type", about["problem_type"])]
         for method in means.columns:
-            column = numbers(method, means[method], ".4f")
+            column = error_column(method, means[method], about["problem_type"])
             columns.append(Cells(column.header, column.cells, best=frozenset(is_best.index[is_best[method]])))
-        caption = "Mean over splits of 1 - AUC (binary) or log loss (multiclass)."
+        caption = "Mean over splits of 1 - AUC (binary), log loss (multiclass) or RMSE (regression)."
         yield ranked_table("Error by dataset", ranking, data, columns, caption)
 
 
-def costs_of(study: Study, ranking: Ranking) -> pd.DataFrame:
+def costs_of(ranking: Ranking) -> pd.DataFrame:
     """Times are medians over datasets, since the largest would swamp a mean. A gap on any split leaves a blank."""
-    rows = study.suites[ranking.suite].rows.set_index(SPLIT)
-    rows = rows[rows.index.isin(ranking.shared.errors.index)]
-    by_dataset = rows.groupby(["method", *DATASET])[_COSTS].mean().groupby(level="method")
-    costs = by_dataset.median().assign(calibration_error=by_dataset["calibration_error"].mean())
-    return ranking.board[["improvability"]].join(costs.mask(rows[_COSTS].isna().groupby(rows["method"]).any()))
+    shared = ranking.shared
+    times = {name: shared.means_of(name).median(skipna=False) for name in _COSTS[:2]}
+    calibration = shared.means_of("calibration_error")[shared.datasets["problem_type"] != "regression"]
+    return ranking.board[["improvability"]].assign(**times, calibration_error=calibration.mean(skipna=False))
 
 
 def costs(study: Study) -> Iterator[Table]:
     for ranking in study.rankings:
-        data = costs_of(study, ranking).reset_index()
+        data = costs_of(ranking).reset_index()
         if data[_COSTS].isna().all(axis=None):
             continue
         columns = [

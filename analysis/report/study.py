@@ -1,6 +1,6 @@
 """What one report is about: its suites, the rankings within them, and the pairs that it judges."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from analysis.stats.curves import Curve, side_curves
 from analysis.stats.leaderboard import standings
 from analysis.stats.paired import compare, require_comparable
 from analysis.stats.pairing import Pair, find_pairs, unpooled
-from analysis.stats.scores import Scores, Shared, checked, in_log_loss, unnested_tuning
+from analysis.stats.scores import Scores, Shared, checked, in_log_loss, tasks_of, unnested_tuning
 from analysis.stats.variants import edited_networks, find_variant
 from analysis.stats.verdict import PairedComparison
 from analysis.wording import counted, listed
@@ -19,6 +19,7 @@ from gistbench._errors import UserError
 DEFAULT_ARMS = ("hard", "gist")
 # A model is at home on its own prior, so this suite is shown by generator and gives no verdict.
 SYNTHETIC = "synthetic"
+NEVER_DECIDE = (SYNTHETIC,)
 # Just under the paper's smallest network, TabSwift, whose 8.20M is a rounded figure (D.1).
 COMPACT_BELOW = 8e6
 
@@ -29,19 +30,24 @@ class Ranking:
 
     suite: str
     stage: int | None
+    task: str | None  # where the suite's tasks are ranked apart
     shared: Shared
 
     @property
+    def part(self) -> str:
+        return ", ".join(filter(None, [self.task, self.stage is not None and f"stage {self.stage}"]))
+
+    @property
     def scope(self) -> str:
-        return self.suite if self.stage is None else f"{self.suite}, stage {self.stage}"
+        return f"{self.suite}, {self.part}" if self.part else self.suite
 
     @property
     def keys(self) -> dict[str, str | int | None]:
-        return {"suite": self.suite, "stage": self.stage}
+        return {"suite": self.suite, "stage": self.stage} | ({"ranked_on": self.task} if self.task else {})
 
     @property
     def coverage(self) -> dict[tuple[str, str], Shared]:
-        return {(self.suite, "all methods" if self.stage is None else f"all of stage {self.stage}"): self.shared}
+        return {(self.suite, f"all of {self.part}" if self.part else "all methods"): self.shared}
 
     @cached_property
     def board(self) -> pd.DataFrame:
@@ -87,7 +93,7 @@ class Study:
     ) -> None:
         rows, self.notes = checked(results)
         self.results, self.by_log_loss = results, by_log_loss
-        parts = sorted(rows.groupby("suite"), key=lambda part: part[0] == SYNTHETIC)
+        parts = sorted(rows.groupby("suite"), key=lambda part: part[0] in NEVER_DECIDE)
         self.suites = {str(name): Scores(part) for name, part in parts}
         self._by_log_loss: dict[str, Scores] = {}
         if names:
@@ -100,7 +106,8 @@ class Study:
                 # Nobody asked for this comparison, so it must not stand in the way of the other tables.
                 self.contests = []
                 self.notes.append(str(ambiguity))
-        rows = rows[["suite", "method", "tuning", "arm", "n_parameters", "milestone"]][rows["suite"].isin(self.suites)]
+        rows = rows[["suite", "method", "tuning", "arm", "n_parameters", "milestone", "problem_type"]]
+        rows = rows[rows["suite"].isin(self.suites)]
         self.notes += [*unnested_tuning(rows), *_compact_models(rows[rows["milestone"] != 1])]
         self.notes += edited_networks(model for each in self.suites.values() for model in each.models.values())
         if {side["arch"] for each in self.contests for side in (each.pair.a, each.pair.b)} == {"swiftlet"}:
@@ -108,12 +115,12 @@ class Study:
                 "Swiftlet has much built in, and can miss a change that matters to a network that must learn "
                 "everything. Before ruling one out, train petrel or your own network with --arch."
             )
-        if by_log_loss and self.contests:
+        if by_log_loss and self.contests and (rows["problem_type"] == "binary").any():
             self.notes.append("In paired comparisons, the error is log loss on binary datasets too.")
 
     @property
     def deciding(self) -> list[Contest]:
-        return [contest for contest in self.contests if contest.suite != SYNTHETIC]
+        return [contest for contest in self.contests if contest.suite not in NEVER_DECIDE]
 
     def in_log_loss(self, suite: str, methods: Sequence[str]) -> Scores | None:
         """None unless the results hold it for each of the methods."""
@@ -166,18 +173,18 @@ class Study:
 
     @cached_property
     def every_ranking(self) -> list[Ranking]:
-        rankings = []
-        for suite, scores in self.suites.items():
-            if suite == SYNTHETIC and self.deciding:
-                continue
+        suites = [suite for suite in self.suites if suite not in NEVER_DECIDE or not self.deciding]
+        return [ranking for suite in suites for ranking in self._rankings_of(suite)]
+
+    def _rankings_of(self, suite: str) -> Iterator[Ranking]:
+        for task, scores in _by_task(self.suites[suite]).items():
             finals = scores.methods[scores.methods["milestone"] != 1]
             methods = finals if len(finals) else scores.methods
             # Stages stand apart only where one arm appears at several; else all models belong side by side.
             staged = (methods.groupby(["arch", "arm"])["stage"].nunique() > 1).any()
             for stage in sorted(map(int, methods["stage"].dropna().unique())) if staged else [None]:
                 members = methods[methods["stage"].isna() | (methods["stage"] == stage)] if staged else methods
-                rankings.append(Ranking(suite, stage, scores.shared(list(members.index))))
-        return rankings
+                yield Ranking(suite, stage, task, scores.shared(list(members.index)))
 
     @property
     def rankings(self) -> list[Ranking]:
@@ -187,6 +194,14 @@ class Study:
     def contests_in(self, ranking: Ranking) -> list[Contest]:
         ranked = set(ranking.shared.errors.columns)
         return [each for each in self.contests if each.suite == ranking.suite and ranked >= set(each.pair.methods)]
+
+
+def _by_task(scores: Scores) -> dict[str | None, Scores]:
+    """Together, unless some method has only one task, and would take the other from all the rest."""
+    rows, tasks = scores.rows, tasks_of(scores.rows)
+    if (tasks[rows["milestone"] != 1].groupby(rows["method"]).nunique() == tasks.nunique()).all():
+        return {None: scores}
+    return {str(task): Scores(part) for task, part in rows.groupby(tasks)}
 
 
 def titled(title: str, where: str) -> str:

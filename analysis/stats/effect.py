@@ -14,12 +14,13 @@ TIE = 1e-12  # D.2
 # Where results do not give the size of the test set: TabArena's three folds, the most cautious of the usual schemes.
 _DEFAULT_TEST_SHARE = 1 / 3
 # Shares of the error of class frequencies. For two classes they are AUCs of 0.6 and 0.55.
+# Of the mean's squared error, they are an R² of 0.2 and 0.1.
 _PLAINLY_LEARNED, _SURELY_LEARNED = 0.8, 0.9
 
 
 def log_errors(shared: Shared, runs: Sequence[str]) -> np.ndarray:
-    """Runs by datasets."""
-    return np.log(shared.means[list(runs)].clip(lower=ERROR_FLOOR).to_numpy().T)
+    """Runs by datasets, each in its dataset's unit."""
+    return np.log(np.maximum(shared.means[list(runs)].to_numpy().T / shared.units.to_numpy(), ERROR_FLOOR))
 
 
 def log_ratios(shared: Shared, a: Sequence[str], b: Sequence[str]) -> np.ndarray:
@@ -53,7 +54,8 @@ def _influence(shared: Shared, runs: Sequence[str]) -> np.ndarray:
     wild one where a small fold is scored perfectly.
     """
     means = shared.means[list(runs)].to_numpy()[shared.dataset_of_split]
-    return ((shared.errors[list(runs)].to_numpy() - means) / np.maximum(means, ERROR_FLOOR)).T
+    floors = ERROR_FLOOR * shared.units.to_numpy()[shared.dataset_of_split, None]
+    return ((shared.errors[list(runs)].to_numpy() - means) / np.maximum(means, floors)).T
 
 
 def noise_sources(shared: Shared, a: Sequence[str], b: Sequence[str]) -> dict[str, float]:
@@ -74,9 +76,10 @@ def noise_sources(shared: Shared, a: Sequence[str], b: Sequence[str]) -> dict[st
 
 
 def beats_chance(shared: Shared, runs: Sequence[str]) -> bool:
-    """Whether the runs are clearly better than predicting class frequencies, or the results cannot tell."""
+    """Whether the runs are clearly better than predicting class frequencies or the mean, or the results cannot tell."""
     chance = shared.datasets["chance_error"].where(lambda error: error > 0)
     shares = shared.errors[list(runs)].mean(axis=1) / chance.to_numpy()[shared.dataset_of_split]
+    shares **= np.where(shared.datasets["problem_type"] == "regression", 2, 1)[shared.dataset_of_split]
     by_dataset = shares.groupby(level=DATASET).mean().dropna()
     if by_dataset.empty:
         return True
@@ -88,12 +91,12 @@ def beats_chance(shared: Shared, runs: Sequence[str]) -> bool:
 
 def wins_losses_ties(shared: Shared, a: Sequence[str], b: Sequence[str]) -> tuple[int, int, int]:
     """Of `b` against `a`, on each dataset's mean error over splits and seeds."""
-    gain = shared.means[list(a)].mean(axis=1) - shared.means[list(b)].mean(axis=1)
+    gain = (shared.means[list(a)].mean(axis=1) - shared.means[list(b)].mean(axis=1)) / shared.units
     return int((gain > TIE).sum()), int((gain < -TIE).sum()), int((gain.abs() <= TIE).sum())
 
 
 def win_rate_matrix(shared: Shared) -> pd.DataFrame:
     """The share of datasets on which the row's method beats the column's; ties stay in the denominator."""
-    means = shared.means
+    means = shared.means.div(shared.units, axis=0)
     rates = {rival: (means.rsub(means[rival], axis=0) > TIE).mean() for rival in means.columns}
     return pd.DataFrame(rates).mask(np.eye(means.shape[1], dtype=bool))

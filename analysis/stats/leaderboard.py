@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from analysis.stats.scores import DATASET, Scores, Shared, checked, unnested_tuning
 from analysis.wording import listed
+from gistbench.tables.results_frame import ERROR_FLOOR
 
 logger = logging.getLogger(__name__)
 ANCHORS = ("random-forest", "RF (default)")  # our name for a default random forest, and TabArena's
@@ -31,7 +32,9 @@ def leaderboard(results: pd.DataFrame) -> pd.DataFrame:
     -------
     DataFrame
         Indexed by method, best rank first, with `auc` (binary datasets), `log_loss` (multiclass datasets),
-        `improvability` (a fraction), `rank`, `elo`, `elo_low`, `elo_high`, `n_datasets` and `n_splits`.
+        `improvability` (a fraction), `rank`, `elo`, `elo_low`, `elo_high`, `n_datasets` and `n_splits`. Of regression
+        datasets, `relative_rmse` and `relative_crps` are geometric means, as shares of the RMSE of predicting the mean,
+        and `coverage` is that of 80% intervals.
         Whatever was left out is logged as a warning.
     """
     rows, notes = checked(results)
@@ -52,12 +55,21 @@ def standings(shared: Shared) -> pd.DataFrame:
 
 
 def aggregates(shared: Shared) -> pd.DataFrame:
-    errors, binary = shared.errors, shared.datasets["problem_type"] == "binary"
+    errors, kinds = shared.errors, shared.datasets["problem_type"]
+    is_quantity, chance = kinds == "regression", shared.datasets["chance_error"]
+
+    def relative(means: pd.DataFrame) -> pd.Series:
+        shares = means.div(chance, axis=0)[is_quantity & (chance != 0)]
+        return np.exp(np.log(shares.clip(lower=ERROR_FLOOR)).mean(skipna=False))
+
     improvability = (1 - errors.rdiv(errors.min(axis=1), axis=0)).where(errors > 0, 0.0)  # Eq. 38
     return pd.DataFrame(
         {
-            "auc": 1 - shared.means[binary].mean(),
-            "log_loss": shared.means[~binary].mean(),
+            "auc": 1 - shared.means[kinds == "binary"].mean(),
+            "log_loss": shared.means[kinds == "multiclass"].mean(),
+            "relative_rmse": relative(shared.means),
+            "relative_crps": relative(shared.means_of("crps")),
+            "coverage": shared.means_of("coverage")[is_quantity].mean(skipna=False),
             "improvability": improvability.groupby(level=DATASET).mean().mean(),
             "rank": dataset_ranks(shared).mean(),
         }

@@ -12,7 +12,7 @@ from analysis.stats.curves import training_gain
 from analysis.stats.effect import as_change, beats_chance, estimate_effect, log_ratios, spread_of, wins_losses_ties
 from analysis.stats.inference import ALPHA, Estimate, Spread, holm_factors, wilson_interval
 from analysis.stats.pairing import Pair, find_pairs
-from analysis.stats.scores import Scores, Shared, checked, unnested_tuning
+from analysis.stats.scores import Scores, Shared, checked, tasks_of, unnested_tuning
 from analysis.stats.variants import Identity, edited_networks, find_variant, require_variant
 from analysis.stats.verdict import TARGET_CHANGE, Finding, PairedComparison, state
 from analysis.wording import listed
@@ -111,7 +111,7 @@ def _judge(scores: Scores, pair: Pair, shared: Shared, correction: float, n_test
         mismatches=tuple(pair.mismatches()),
         unverified=tuple(side.name for side in (a, b) if set(side.methods) & set(shared.unverified)),
     )
-    return replace(comparison, verdict=state(comparison, pair, n_tests))
+    return replace(comparison, verdict=state(comparison, pair, n_tests, tasks_of(shared.datasets)))
 
 
 def _seconds_a_seed(pair: Pair, scores: Scores) -> float:

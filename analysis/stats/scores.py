@@ -1,7 +1,7 @@
 """Check a tidy frame of results once, then find the part of it that a set of methods share."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,20 +13,21 @@ from scipy.special import entr
 from analysis.stats.variants import Identity
 from analysis.wording import counted, listed
 from gistbench._errors import UserError
-from gistbench.tables.results_frame import COLUMNS, REQUIRED, SIZES, classification_rows, refuse, task_digests
+from gistbench.tables.results_frame import COLUMNS, REQUIRED, SIZES, checked_rows, refuse, task_digests
 
 DATASET = ["suite", "dataset"]
 SPLIT = [*DATASET, "fold"]
 UNNAMED_SUITE = "unnamed"
 
 _ABOUT_DATASETS = ["problem_type", "n_rows", "n_features", "regime", "splits_official", "datasets_official"]
-_ABOUT_DATASETS += ["n_classes", "minority_share", "generator"]
+_ABOUT_DATASETS += ["n_classes", "minority_share", "generator", "gap_share", "category_share"]
 _ABOUT_METHODS = ["arch", "arm", "beta", "train_seed", "stage", "recipe", "n_parameters", "digest", "provenance"]
 _ABOUT_METHODS += ["step", "tables_seen", "train_seconds", "milestone"]
+_BESIDE_ERRORS = ["crps", "coverage", "calibration_error", "time_train_s", "time_infer_s"]
 
 
 def checked(results: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """The classification rows, with every optional column present, and notes on what a reader must know."""
+    """The rows, with every optional column present, and notes on what a reader must know."""
     if missing := [name for name in REQUIRED if name not in results.columns]:
         raise UserError(f"The results lack {counted(len(missing), 'column')}: {', '.join(missing)}.")
     if results.empty:
@@ -37,14 +38,12 @@ def checked(results: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         return "Method {!r} on split {} of {!r}".format(*given.loc[row, ["method", "fold", "dataset"]])
 
     notes, imputed = [], given.reindex(columns=["imputed"])["imputed"].isin([True])
-    rows = classification_rows(given[~imputed], place)
-    if n_datasets := given["dataset"][~imputed].drop(rows.index).nunique():
-        notes.append(f"Ignored {counted(n_datasets, 'regression dataset')}.")
-    if (imputed := imputed & (given["problem_type"] != "regression")).any():
+    rows = checked_rows(given[~imputed], place)
+    if imputed.any():
         methods = listed(given["method"][imputed].astype(str).unique())
         notes.append(f"Ignored {counted(imputed.sum(), 'imputed score')}, of {methods}.")
     if rows.empty:
-        raise UserError("The results hold only regression or imputed rows, and gistbench scores classification.")
+        raise UserError("The results hold only imputed scores, which are never used. Give some that were measured.")
 
     texts = {name: object for name, kind in COLUMNS.items() if kind is str}
     rows = rows.reindex(columns=list(COLUMNS)).astype(texts | {"dataset": str, "method": str, "fold": int})
@@ -59,6 +58,11 @@ def checked(results: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     guessing = np.log(rows["n_classes"].where(rows["n_classes"] > 1)).mask(rows["problem_type"] == "binary", 0.5)
     rows["chance_error"] = rows["chance_error"].fillna(guessing)
     return rows, notes
+
+
+def tasks_of(table: pd.DataFrame) -> pd.Series:
+    """As `--task` names them, for each row or dataset."""
+    return table["problem_type"].where(table["problem_type"] == "regression", "classification")
 
 
 def unnested_tuning(rows: pd.DataFrame) -> list[str]:
@@ -88,10 +92,29 @@ class Shared:
     failures: pd.DataFrame  # failed splits: (suite, dataset) by method, the datasets left out included
     limited_by: list[str]  # methods that were run on fewer splits than others, and so hold them back
     unverified: list[str] = field(default_factory=list)  # methods with scores that do not say what data they are of
+    beside: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # other measures, of these splits and more
 
     @cached_property
     def means(self) -> pd.DataFrame:
         return self._by_dataset.mean()
+
+    def splits_of(self, measure: str) -> pd.DataFrame:
+        return self.beside[measure].reindex(self.errors.index)[self.errors.columns]
+
+    def means_of(self, measure: str) -> pd.DataFrame:
+        """Like `means`, for a column beside the error. A gap on any split leaves one for the dataset."""
+        values = self.splits_of(measure)
+        return values.groupby(level=DATASET).mean().mask(values.isna().groupby(level=DATASET).any())
+
+    @cached_property
+    def units(self) -> pd.Series:
+        """By dataset, what the floor and a tie are shares of. Only an RMSE has a unit: that of predicting the mean.
+
+        Where the results do not give that, the middle one of these methods stands in. The worst may have diverged.
+        """
+        typical = self.means.where(self.means > 0).median(axis=1).to_numpy()
+        units = self.datasets["chance_error"].where(lambda error: error > 0, typical)
+        return units.where(self.datasets["problem_type"] == "regression").fillna(1.0)
 
     @cached_property
     def dataset_of_split(self) -> np.ndarray:
@@ -107,7 +130,7 @@ class Shared:
         """How this falls short of the official benchmark, where the results say what that is."""
         used = self._by_dataset.size()
         official_splits = self.datasets["splits_official"].fillna(used).sum()
-        official_datasets = self.datasets.groupby(level="suite")["datasets_official"].max().sum()
+        official_datasets = self.datasets.groupby(["suite", tasks_of(self.datasets)])["datasets_official"].max().sum()
         gaps = []
         if len(used) < official_datasets:
             gaps.append(f"{len(used)} of the suite's {official_datasets:.0f} datasets")
@@ -143,7 +166,8 @@ class Shared:
         """The same methods on the datasets that `keep`, indexed like `datasets`, marks."""
         datasets = self.datasets[keep]
         errors = self.errors[self.errors.index.droplevel("fold").isin(datasets.index)]
-        return Shared(errors, datasets, self.left_out[:0], self.failures.loc[datasets.index], [], self.unverified)
+        gaps = {"left_out": self.left_out[:0], "failures": self.failures.loc[datasets.index], "limited_by": []}
+        return replace(self, errors=errors, datasets=datasets, **gaps)
 
 
 class Scores:
@@ -160,10 +184,11 @@ class Scores:
         self.datasets["test_share"] = (rows["n_test"] / rows["n_rows"]).groupby(by_dataset.ngroup()).mean().to_numpy()
 
         tasks = pd.factorize(rows["task"])[0]
-        by_split = rows[[*SPLIT, "method", "metric_error", *SIZES]].set_index([*SPLIT, "method"])
+        by_split = rows[[*SPLIT, "method", "metric_error", *SIZES, *_BESIDE_ERRORS]].set_index([*SPLIT, "method"])
         wide = by_split.assign(task=np.where(tasks < 0, np.nan, tasks), tried=1.0).unstack("method")
         self._errors, self._tried = wide["metric_error"], wide["tried"].notna()
         self._marks = {name: wide[name] for name in ("task", *SIZES)}
+        self._beside = {name: wide[name] for name in _BESIDE_ERRORS}
 
         # A table that does not say what was asked for shows it by the last split that the method reached on any
         # dataset. So a table of split 0 alone joins a full one, while a hole still marks its dataset as unfinished.
@@ -205,6 +230,7 @@ class Scores:
             failures=failed,
             limited_by=list(at_limit.index[at_limit]),
             unverified=list(errors.columns[is_unmarked[is_kept].any()]),
+            beside=self._beside,
         )
 
     def _clashes(self, errors: pd.DataFrame) -> tuple[dict[tuple[str, str], str], pd.DataFrame]:

@@ -1,6 +1,7 @@
 """A paired comparison's figures, and the plain sentences that state them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +14,7 @@ Finding = Literal["better", "worse", "no detectable difference", "no verdict"]
 TARGET_CHANGE = 0.01
 # A change to a prior seldom moves the error by more than this share of what all of training does.
 LARGEST_USUAL_SHARE = 0.25
+_GUESSES = {"classification": "class frequencies", "regression": "the mean"}
 
 
 @dataclass(frozen=True)
@@ -43,28 +45,29 @@ class PairedComparison:
     # Of `a` and of `b`, where their starting weights were scored: their error, and how training changed it.
     untrained_errors: tuple[float, float] = (math.nan, math.nan)
     training_changes: tuple[float, float] = (math.nan, math.nan)
-    at_chance: tuple[str, ...] = ()  # the sides that are not clearly better than predicting class frequencies
+    at_chance: tuple[str, ...] = ()  # the sides that are not clearly better than predicting without the features
     mismatches: tuple[str, ...] = ()  # what else differs between the two; a matched pair has none
     unverified: tuple[str, ...] = ()  # methods whose scores do not say which data and split they are of
 
 
-def state(result: PairedComparison, pair: Pair, n_pairs: int) -> str:
-    clauses = [_finding(result, n_pairs), _failures(result), _scope(result)]
+def state(result: PairedComparison, pair: Pair, n_pairs: int, tasks: Iterable[str] = ("classification",)) -> str:
+    guessing = "predicting " + " or ".join(_GUESSES[task] for task in sorted(set(tasks)))
+    clauses = [_finding(result, n_pairs, guessing), _failures(result), _scope(result)]
     sentences = ["; ".join(filter(None, clauses))]
     if result.n_datasets:
-        sentences += _caveats(result, pair)
+        sentences += _caveats(result, pair, guessing)
     if result.outcome != "no verdict":
         sentences += [_power(result), _training(result, pair), _origin(pair)]
     return " ".join(f"{sentence}." for sentence in sentences if sentence)
 
 
-def _finding(result: PairedComparison, n_pairs: int) -> str:
+def _finding(result: PairedComparison, n_pairs: int, guessing: str) -> str:
     a, b = result.a, result.b
     if not result.n_datasets:
         return f"No verdict on {b} against {a}: no dataset is complete for both, on the same data and splits"
     if len(result.at_chance) == 2:
         remedy = ". Train for longer, or from a trained model with --init" if result.n_seeds else ""
-        return f"No verdict on {b} against {a}: neither is clearly better than predicting class frequencies{remedy}"
+        return f"No verdict on {b} against {a}: neither is clearly better than {guessing}{remedy}"
     sample = counted(result.n_datasets, "dataset")
     if result.n_datasets == 1:
         sample = f"{counted(result.n_splits, 'split')} of one dataset"
@@ -106,10 +109,10 @@ def _scope(result: PairedComparison) -> str:
     return f"the interval includes the variance of {result.n_seeds} training seeds"
 
 
-def _caveats(result: PairedComparison, pair: Pair) -> list[str]:
+def _caveats(result: PairedComparison, pair: Pair, guessing: str) -> list[str]:
     caveats = []
     if len(result.at_chance) == 1:
-        caveats.append(f"{result.at_chance[0]} is not clearly better than predicting class frequencies")
+        caveats.append(f"{result.at_chance[0]} is not clearly better than {guessing}")
     if result.mismatches:
         caveats.append(f"They are not a matched pair: their {' and '.join(result.mismatches)} differ")
     units = {"tables_seen": "as many tables", "train_seconds": "as long to train"}

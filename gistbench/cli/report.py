@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 TABLES = [
     "paired",
     "log-loss",
+    "crps",
     "generators",
     "curves",
     "gain",
@@ -70,6 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="folders of results or of experiments, CSV or Parquet files (default: ./results)",
     )
     add("--suite", help="report on this suite only")
+    add("--task", choices=["classification", "regression", "all"], default="all", help="which datasets (default: all)")
     add(
         "--model",
         nargs="+",
@@ -124,6 +126,7 @@ def save_figures(study: "Study", folder: Path) -> None:
 
 def _load(args: argparse.Namespace, paths: list[Path]) -> "pd.DataFrame":
     from analysis.report.published import PREFIX, with_published
+    from analysis.stats.scores import tasks_of
     from gistbench._files import cache_folder
     from gistbench.harness.results.loading import holds_scores, load_results
 
@@ -139,6 +142,8 @@ def _load(args: argparse.Namespace, paths: list[Path]) -> "pd.DataFrame":
         hints = [f"Or read an experiment's: --results {shlex.quote(folder)}" for folder in experiments[:_MOST_HINTS]]
         hints.append("Or see the shipped models' scores: gistbench report --bundled")
         raise UserError("\n".join([str(error), *hints])) from error
+    if args.task != "all" and (results := results[tasks_of(results) == args.task]).empty:
+        raise UserError(f"The results hold no {args.task}. Score some with `gistbench run --task {args.task}`.")
     if not args.published:
         return results
     source = None if args.published is True else args.published

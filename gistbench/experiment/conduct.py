@@ -11,7 +11,7 @@ from contextlib import closing, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from analysis.report.study import SYNTHETIC
+from analysis.report.study import NEVER_DECIDE
 from analysis.wording import counted
 from gistbench._errors import UserError
 from gistbench._files import lock_folder
@@ -164,12 +164,12 @@ def _contenders(question: Question, command: str) -> list[Contender]:
 def _find_suites(names: Sequence[str]) -> list[Suite]:
     """Real tables first. Synthetic tasks never decide, so alone they are joined by the default suite."""
     suites = {suite.name: suite for suite in map(find_suite, names)}
-    if not suites.keys() - {SYNTHETIC}:
+    if not suites.keys() - {*NEVER_DECIDE}:
         suites[DEFAULT_SUITE] = find_suite(DEFAULT_SUITE)
     for suite in suites.values():
         if not all(map(Source(suite).has, suite.official_splits)):
             raise UserError(f"An experiment downloads nothing. Run `gistbench fetch {suite.name}` first.")
-    return sorted(suites.values(), key=lambda suite: suite.name == SYNTHETIC)
+    return sorted(suites.values(), key=lambda suite: suite.name in NEVER_DECIDE)
 
 
 def _budget(contenders: Sequence[Contender], suites: Sequence[Suite], executor: Executor, means: Means) -> Budget:

@@ -19,7 +19,7 @@ from gistbench.experiment.plan import RESULTS
 from gistbench.harness.results.loading import load_results
 
 # Those of them that the results allow. A leaderboard would only rank seeds.
-_TABLES = ("paired", "log-loss", "generators", "curves", "gain", "equal-cost", "noise", "paired-breakdown")
+_TABLES = ("paired", "log-loss", "crps", "generators", "curves", "gain", "equal-cost", "noise", "paired-breakdown")
 
 
 @dataclass(frozen=True)

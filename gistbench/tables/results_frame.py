@@ -51,11 +51,16 @@ COLUMNS: dict[str, type] = {
     "tables_seen": int,
     "train_seconds": float,
     "milestone": int,
+    "crps": float,
+    "coverage": float,
+    "gap_share": float,
+    "category_share": float,
 }
 # Without a `task`, as in exports of release 0.1.0, only these can show that two scores are of other data.
 SIZES = ["n_rows", "n_test", "n_features", "n_classes"]
 NO_NUMBER = {*GAPS, "none"}
-# In a mean of logs. Without it, one dataset that is all but solved would outweigh the rest.
+# In a mean of logs. Without it, one dataset that is all but solved would outweigh the rest. For an RMSE, it is a share
+# of `chance_error`.
 ERROR_FLOOR = 1e-3
 # 1 - AUC of a perfect ranking can round to just below zero.
 _ROUNDING = 1e-12
@@ -64,13 +69,13 @@ _ROUNDING = 1e-12
 Place = Callable[[Hashable], str]
 
 
-def classification_rows(table: pd.DataFrame, place: Place) -> pd.DataFrame:
-    """The rows that are not of regression, checked, with floats in every column of numbers."""
+def checked_rows(table: pd.DataFrame, place: Place) -> pd.DataFrame:
+    """With floats in every column of numbers."""
     for name in REQUIRED[:4]:
         refuse(place, table[name], table[name].isna(), "filled in")
     kinds = table["problem_type"].astype(str).str.lower()
     refuse(place, kinds, ~kinds.isin(["binary", "multiclass", "regression"]), "binary, multiclass or regression")
-    table = table.assign(problem_type=kinds)[kinds != "regression"].copy()
+    table = table.assign(problem_type=kinds)
     for name in [name for name in table if COLUMNS.get(name) in (int, float)]:
         table[name] = numbers = as_numbers(place, table[name])
         refuse(place, numbers, np.isinf(numbers), "finite")
@@ -78,7 +83,7 @@ def classification_rows(table: pd.DataFrame, place: Place) -> pd.DataFrame:
             refuse(place, numbers, numbers % 1 > 0, "a whole number")
     error, is_binary = table["metric_error"], table["problem_type"] == "binary"
     refuse(place, table["fold"], ~(table["fold"] >= 0), "counted from 0")
-    refuse(place, error, error < -_ROUNDING, "at least 0")
+    refuse(place, error, error < -_ROUNDING * (kinds != "regression"), "at least 0")
     refuse(place, error, is_binary & (error > 1 + _ROUNDING), "1 - AUC, so at most 1")
     if "suite" in table and table["suite"].notna().any():
         # Dataset names recur across suites, so such rows cannot be joined by name alone.

@@ -66,9 +66,8 @@ def test_the_sources_of_noise_recover_what_was_planted():
     parts = [rng.normal(0, sd, shape) for sd, shape in zip([0.02, 0.03, 0.04, 0.05], shapes, strict=True)]
     index = pd.MultiIndex.from_product([["s"], range(n_datasets), range(n_folds)], names=["suite", "dataset", "fold"])
     errors = pd.DataFrame(0.2 * np.exp(sum(parts)).reshape(n_seeds, -1).T, index).assign(control=0.2)
-    found = noise_sources(
-        Shared(errors, pd.DataFrame(index=range(n_datasets)), None, None, []), ["control"], range(100)
-    )
+    about = pd.DataFrame({"problem_type": "binary", "chance_error": 0.5}, range(n_datasets))
+    found = noise_sources(Shared(errors, about, None, None, []), ["control"], range(100))
     expected = {name: part.var() / part.size for name, part in zip(found, parts, strict=True)}
     assert found == pytest.approx(expected, rel=0.25)
 
@@ -92,7 +91,7 @@ def test_the_interval_on_one_dataset_allows_for_overlapping_folds(signal):
     truth = np.log((1 + signal[0] ** 2) / (1 + signal[1] ** 2))
     errors = cross_validate(signal, trials=400)
     index = pd.MultiIndex.from_product([["file"], ["table"], range(9)], names=["suite", "dataset", "fold"])
-    about = pd.DataFrame({"test_share": [1 / 3]})
+    about = pd.DataFrame({"test_share": [1 / 3], "problem_type": "regression", "chance_error": 1.5})
     shared = (Shared(pd.DataFrame(trial.T, index, ["a", "b"]), about, None, None, []) for trial in errors)
     assert 0.92 <= coverage((estimate_effect(each, ["a"], ["b"]) for each in shared), truth) <= 0.985
     uncorrected = np.log(errors[:, 1:] / errors[:, :1])

@@ -36,21 +36,37 @@ def assert_agrees(ours, theirs):
     np.testing.assert_allclose(ours["elo"], theirs["elo"], atol=0.01, rtol=0)
 
 
-def test_agrees_with_bencheval_on_all_official_splits(shared_data):
-    names = ["prep_variants", "tabfm"]
-    tables = [pd.read_parquet(shared_data / "published" / f"{name}_results_per_split.parquet") for name in names]
-    results = pd.concat(table[["dataset", "fold", "method", "problem_type", "metric_error"]] for table in tables)
+def published(shared_data, folders, *names):
+    paths = (shared_data / folder / f"{name}_results_per_split.parquet" for folder in folders for name in names)
+    return pd.concat(map(pd.read_parquet, paths), ignore_index=True)
+
+
+TASKS = {
+    ("published",): [38, 594],
+    ("published-regression",): [13, 222],
+    ("published", "published-regression"): [51, 816],
+}
+
+
+@pytest.mark.parametrize("folders", TASKS, ids="+".join)
+def test_agrees_with_bencheval_on_all_official_splits(shared_data, folders):
+    results = published(shared_data, folders, "prep_variants", "tabfm")
+    results = results[["dataset", "fold", "method", "problem_type", "metric_error"]]
     results = results[results["method"] != "(Prep)TabM (default)"]
     ours, theirs = leaderboard(results), bencheval_board(results, BOOTSTRAP_ROUNDS=200)
-    assert ours[["n_datasets", "n_splits"]].iloc[0].tolist() == [38, 594]
+    assert ours[["n_datasets", "n_splits"]].iloc[0].tolist() == TASKS[folders]
     assert_agrees(ours, theirs)
     widths = (ours["elo_high"] - ours["elo_low"]) / (theirs["elo+"] + theirs["elo-"])
     assert widths.between(0.7, 1.4).all()
     assert widths.mean() == pytest.approx(1, abs=0.1)
 
 
-def test_agrees_with_bencheval_on_the_lite_leaderboard_without_its_imputed_scores(shared_data):
-    results = pd.read_parquet(shared_data / "published" / "tabarena_lite_results_per_split.parquet")
+@pytest.mark.parametrize("folders", TASKS, ids="+".join)
+def test_agrees_with_bencheval_on_the_lite_leaderboard_without_its_imputed_scores(shared_data, folders):
+    results = published(shared_data, folders, "tabarena_lite")
+    # Some methods cannot regress, and have no measured score there.
+    measured = results[~results["imputed"]].groupby("method")["problem_type"].nunique()
+    results = results[results["method"].map(measured) == results["problem_type"].nunique()]
     whole = results[~results["dataset"].isin(results["dataset"][results["imputed"]])]
     assert 0 < len(whole) < len(results)
     assert_agrees(leaderboard(results), bencheval_board(whole, calibration_framework="RF (default)"))
@@ -104,12 +120,6 @@ def test_a_short_run_meets_a_long_one_on_the_first_splits(frame, caplog, stated)
 def test_datasets_of_one_name_in_two_suites_stay_apart(frame):
     suites = [frame({"a": {"x": [error]}}, suite=suite) for suite, error in {"talent": 0.1, "tabarena": 0.3}.items()]
     assert leaderboard(pd.concat(suites)).loc["a", ["auc", "n_datasets"]].tolist() == pytest.approx([0.8, 2])
-
-
-def test_regression_rows_are_set_aside_with_a_notice(frame, caplog):
-    results = pd.concat([frame({"a": {"x": [0.1]}}), frame({"a": {"prices": [5e4]}}, problem_type="regression")])
-    assert leaderboard(results).loc["a", "n_datasets"] == 1
-    assert "1 regression dataset" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from gistbench._errors import UserError
@@ -11,24 +12,22 @@ from gistbench.harness.data.suites.catalogue import SUITES
 from gistbench.tables.cells import read_named_cells
 from gistbench.tables.notation import TRUTH
 from gistbench.tables.parquet import read_parquet
-from gistbench.tables.results_frame import COLUMNS, NO_NUMBER, REQUIRED, Place, as_numbers, classification_rows, refuse
+from gistbench.tables.results_frame import COLUMNS, NO_NUMBER, REQUIRED, Place, as_numbers, checked_rows, refuse
 
 logger = logging.getLogger(__name__)
 
 
 def read_result_file(path: Path) -> pd.DataFrame:
-    """The file's classification rows, checked. Until the end, the index says where in the file each row is."""
+    """The file's rows, checked. Until the end, the index says where in the file each row is."""
     table = _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_csv(path)
     if table.columns.has_duplicates:
         raise UserError(f"{path} has two columns named {table.columns[table.columns.duplicated()][0]!r}. Rename one.")
     for name in [name for name in table if COLUMNS.get(name) is str]:
         table[name] = table[name].astype(str).astype(object).where(table[name].notna(), None)
-    n_rows, place = len(table), _place_in(path, table.index)
-    table = classification_rows(table, place)
+    place = _place_in(path, table.index)
+    table = checked_rows(table, place)
     if table.empty:
-        raise UserError(f"{path} holds no classification results.")
-    if len(table) < n_rows:
-        logger.info("Left out the %d regression rows of %s.", n_rows - len(table), path)
+        raise UserError(f"{path} holds no results.")
     status = table["metric_error"].isna().map({True: "failed", False: "ok"})
     if "status" in table:
         disagrees = table["status"].notna() & (table["status"].str.lower() != status)
@@ -43,14 +42,17 @@ def _assume_suite(path: Path, table: pd.DataFrame) -> None:
     """TabArena's tables have no `suite` column, and should line up with our runs on the same splits."""
     table["suite"] = "external"
     for suite in SUITES.values():
-        official = table["dataset"].map(suite.official_splits)
+        official = table["dataset"].map({**suite.official_splits, **suite.regression_splits})
         if (table["fold"] < official).all():
             logger.info(
                 "%s has no suite column; its datasets are those of %s, so it is read as that.", path, suite.name
             )
             table["suite"] = suite.name
             table["splits_official"] = official
-            table["datasets_official"] = len(suite.official_splits)
+            is_regression = table["problem_type"] == "regression"
+            table["datasets_official"] = np.where(
+                is_regression, len(suite.regression_splits), len(suite.official_splits)
+            )
             return
 
 
