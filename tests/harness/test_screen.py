@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import skew
 
 from gistbench.harness.data.records import digest_of
 from gistbench.harness.data.suites import screen
@@ -22,11 +23,41 @@ def datasets():
     return [SCREEN.obtain(name) for name in SCREEN.official_splits]
 
 
-def test_tables_and_splits_never_change(datasets):
+@pytest.fixture(scope="module")
+def quantities():
+    return [SCREEN.obtain(name) for name in SCREEN.for_task("regression").official_splits]
+
+
+def test_tables_and_splits_never_change(datasets, quantities):
     """Stored results are keyed on them."""
-    assert (
-        digest_of([[each.digest, *(split.digest for split in each.splits)] for each in datasets]) == "b7fdca35d66044e3"
-    )
+    digests = [
+        digest_of([[each.digest, *(split.digest for split in each.splits)] for each in kind])
+        for kind in (datasets, quantities)
+    ]
+    assert digests == ["b7fdca35d66044e3", "9ef8577088b918e5"]
+
+
+def test_quantities_are_varied_in_size_skew_and_ties(quantities):
+    kinds = Counter()
+    for dataset in quantities:
+        assert dataset.problem_type == "regression" and len(dataset.y) <= 1500 and dataset.X.shape[1] <= 60
+        kinds["short"] += int(len(dataset.y) < 500)
+        kinds["wide"] += int(dataset.X.shape[1] > 20)
+        kinds["gaps"] += int(dataset.X.isna().to_numpy().any())
+        kinds["categories"] += int((dataset.X.dtypes == "category").any())
+        kinds["skewed"] += int(abs(skew(dataset.y)) > 2)
+        kinds["symmetric"] += int(abs(skew(dataset.y)) < 0.3)
+        kinds["tied"] += int(len(set(dataset.y)) < len(dataset.y) / 10)
+    assert len(quantities) == 56 and min(kinds.values()) >= 8, kinds
+
+
+def test_no_column_is_an_identifier_or_the_quantity_again(quantities):
+    for dataset in quantities:
+        assert (dataset.X.select_dtypes("category").nunique() < len(dataset.y) / 4).all(), dataset.name
+        ranks = dataset.X.select_dtypes("number").assign(target=dataset.y).rank()
+        closeness = ranks.corr()["target"].drop("target").abs()
+        # A hull's resistance rises with its speed and little else, but far from in proportion.
+        assert closeness.max() < 0.97 or dataset.name == "yacht", dataset.name
 
 
 def test_tables_are_small_and_varied(datasets):
@@ -52,9 +83,13 @@ def test_no_column_is_an_identifier_or_the_target_again(datasets):
 
 
 def telling_columns(table):
-    """The values of each column that has many: two cuts of one table share most of them, whatever their names."""
+    """The values of each column that has many: two cuts of one table share most of them, whatever their names.
+
+    Values that fill a grid, as air pressures do, are shared by unrelated tables too.
+    """
     values = (set(column.dropna()) for _, column in table.select_dtypes("float").items())
-    return [each for each in values if sum(not value.is_integer() for value in each) >= 100]
+    gaps = ((each, np.diff(sorted(each))) for each in values if sum(not value.is_integer() for value in each) >= 100)
+    return [each for each, between in gaps if np.median(between) > 1.5 * between.min()]
 
 
 def shares_columns(first, second):
@@ -67,7 +102,8 @@ def shares_columns(first, second):
     )
 
 
-def test_no_two_tables_are_one_nor_any_of_starter(datasets):
+def test_no_two_tables_are_one_nor_any_of_starter(datasets, quantities):
+    datasets = datasets + quantities
     tables = {each.name: each.X for each in [*datasets, *map(STARTER.obtain, STARTER.official_splits)]}
     assert len(tables) == len(datasets) + len(STARTER.official_splits)
     assert not tables.keys() & TASKS.keys()
@@ -76,13 +112,13 @@ def test_no_two_tables_are_one_nor_any_of_starter(datasets):
     assert [pair for pair in combinations(columns, 2) if shares_columns(*map(columns.get, pair))] == []
 
 
-def test_every_table_is_credited_with_its_true_size(datasets):
+def test_every_table_is_credited_with_its_true_size(datasets, quantities):
     sources = Path(screen.__file__).with_name("screen_tables") / "SOURCES.md"
     listed = re.findall(
         r"^\| `(\w+)` \| ([\d,]+) . (\d+) \| (\d+) (?:\| [^|]+ ){4}\|$", sources.read_text("utf-8"), re.M
     )
     assert listed == [
-        (each.name, f"{len(each.y):,}", str(each.X.shape[1]), str(len(each.classes))) for each in datasets
+        (each.name, f"{len(each.y):,}", str(each.X.shape[1]), str(len(set(each.y)))) for each in datasets + quantities
     ]
 
 
