@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", action="append", required=True, metavar="NAME", help=models)
     add("--data", type=Path, metavar="DIR", help="read the suite from this folder, with no download")
     shared.add_datasets_argument(parser)
+    shared.add_task_argument(parser, default=None)
     add("--splits", type=count, metavar="N", help="only the first N splits of each dataset")
     add("--results", type=Path, default="results", metavar="DIR", help="where results are kept (default: results)")
     shared.add_model_arguments(parser)
@@ -104,7 +105,7 @@ def _suite(args: argparse.Namespace) -> "Suite":
     if is_suite(args.suite) or not (path.is_file() or path.suffix or args.target):
         if args.target or args.group or args.time or args.drop or args.group_duplicates or args.as_classes or reading:
             raise UserError(f"--target and the flags that go with it are for a file of yours, not for {args.suite}.")
-        return find_suite(args.suite)
+        return find_suite(args.suite, args.task or "classification")
     unread = [name for name in args.drop if name_key(name) != name_key(args.time or "")]
     table = read_file(path, target=args.target, drop=unread, **reading).values
     if args.target is None:

@@ -38,12 +38,12 @@ def test_the_task_tables_are_those_in_the_tabarena_package():
     except metadata.PackageNotFoundError:
         pytest.skip("tabarena is not installed")
     tables = package / "benchmark/task/metadata/sources/data"
-    iid = pd.read_csv(tables / "TabArena-v0.1_tasks_metadata.csv").query("is_classification").groupby("dataset_name")
+    iid = pd.read_csv(tables / "TabArena-v0.1_tasks_metadata.csv").groupby("dataset_name")
     assert {
         name: (int(rows["task_id_str"].iloc[0]), len(rows), rows["target_name"].iloc[0]) for name, rows in iid
     } == TASKS
     core = pd.read_csv(package / "contexts/beyondarena/data/BeyondArena_core_tasks.csv")["dataset"].value_counts()
-    beyond = pd.read_csv(tables / "BeyondArena_tasks_metadata.csv").query("is_classification and task_type != 'random'")
+    beyond = pd.read_csv(tables / "BeyondArena_tasks_metadata.csv").query("task_type != 'random'")
     theirs = {row.dataset_name: (row.data_foundry_uri, core[row.tabarena_task_name]) for row in beyond.itertuples()}
     ours = {name: (f"{beyondarena._home(name)}/{uuid}", n) for name, (uuid, n) in beyondarena.CONTAINERS.items()}
     assert ours == theirs

@@ -51,7 +51,7 @@ class Dataset:
 
     @property
     def problem_type(self) -> str:
-        return {0: "regression", 2: "binary"}.get(len(self.classes), "multiclass")
+        return problem_type(len(self.classes))
 
     @cached_property
     def digest(self) -> str:
@@ -66,6 +66,15 @@ class Dataset:
         split = self.splits[fold]
         train, test = (self.X.take(rows).reset_index(drop=True) for rows in (split.train, split.test))
         return self.handling.apply(train, test, fold) if self.handling else (train, test)
+
+    def test_targets(self, fold: int) -> dict[str, np.ndarray]:
+        """What a split's predictions are judged against."""
+        rows = self.splits[fold].test
+        return {"row": rows, "true": self.y[rows], "classes": np.array(self.classes, str)}
+
+
+def problem_type(n_classes: int) -> str:
+    return {0: "regression", 2: "binary"}.get(n_classes, "multiclass")
 
 
 def build_dataset(
@@ -85,7 +94,7 @@ def encode_labels(labels: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
 
 
 def encode_quantity(labels: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
-    values = labels.to_numpy(np.float64)
+    values = pd.to_numeric(labels.astype(object), errors="coerce").to_numpy(np.float64, na_value=np.nan)
     if n_wrong := (~np.isfinite(values)).sum():
         raise UserError(f"The target {labels.name!r} is not a finite number in {n_wrong} rows. Mend or remove them.")
     return values, ()

@@ -36,7 +36,7 @@ class Source:
         if unknown := [name for name in self.names if name not in suite.official_splits]:
             near = difflib.get_close_matches(unknown[0], suite.official_splits)
             choices = f"{'Near matches' if near else 'Choose from'}: {', '.join(near or suite.official_splits)}"
-            raise UserError(f"{suite.name} has no dataset {unknown[0]!r}. {choices}.")
+            raise UserError(suite.other_task_hint(unknown) or f"{suite.name} has no dataset {unknown[0]!r}. {choices}.")
         self._readers: Mapping[str, Reader] = {}
         if folder is not None:
             self._use_folder(folder.expanduser(), all_needed=bool(chosen))
@@ -68,6 +68,7 @@ class Source:
         if absent and all_needed:
             raise FileNotFoundError(f"{folder} does not hold {absent[0]}.\n{remedy}")
         if absent == self.names:
+            remedy = self.suite.other_task_hint(self._readers) or remedy
             raise FileNotFoundError(f"{folder} holds no dataset of {self.suite.name}, such as {absent[0]}.\n{remedy}")
         self.names = [name for name in self.names if name in self._readers]
         if absent:

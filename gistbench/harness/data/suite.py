@@ -1,21 +1,26 @@
-"""What makes a benchmark: its datasets, and the rule that turns probabilities into the error of a split."""
+"""What makes a benchmark: its datasets, and the rule that turns predictions into the error of a split."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy.linalg import norm
 from sklearn.metrics import roc_auc_score
 
 from gistbench._errors import UserError
-from gistbench._targets import CLASSES, QUANTITY, TASK_NAMES, TargetKind
+from gistbench._targets import CLASSES, QUANTITY, TASK_NAMES, TargetKind, even_levels
 from gistbench.harness.data.dataset import Dataset
+from gistbench.harness.data.records import digest_of
 from gistbench.harness.data.splits import Split
 
 # Part of every result's key: raise it when the same probabilities would get another score.
 SCORING_VERSION = 1
 CALIBRATION_BINS = 15
+# The quantiles that are scored and stored. Of even levels, these include the ends of the central 80% interval.
+LEVELS = even_levels(25)
+INTERVAL = (0.1, 0.9)
 Reader = Callable[[], Dataset]
 # The values of `--task`.
 TASKS = {name: (kind,) for kind, name in TASK_NAMES.items()} | {"all": tuple(TASK_NAMES)}
@@ -27,6 +32,16 @@ class ScoringRule:
 
     precision: str
     floor: float
+
+    def for_kind(self, kind: TargetKind) -> "ScoringRule":
+        return {CLASSES: self, QUANTITY: QUANTITY_SCORING}[kind]
+
+    def task_digest(self, dataset: Dataset, fold: int) -> str:
+        rule = self.for_kind(dataset.kind)
+        return digest_of([dataset.digest, dataset.splits[fold].digest, rule.precision, rule.floor, SCORING_VERSION])
+
+    def further_scores(self, y: np.ndarray, probabilities: np.ndarray) -> dict[str, Any]:
+        return {"log_loss": self.log_loss(y, probabilities), "calibration_error": calibration_error(y, probabilities)}
 
     def error(self, y: np.ndarray, probabilities: np.ndarray) -> float:
         """`y` holds column positions of `probabilities`."""
@@ -46,6 +61,27 @@ class ScoringRule:
         return float(np.mean(np.log(floored.sum(axis=1)) - np.log(floored[np.arange(len(y)), y])))
 
 
+class QuantityRule(ScoringRule):
+    """RMSE, in the target's units. A prediction is a row of the mean, then the quantiles at `LEVELS` if any."""
+
+    def further_scores(self, y: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+        if predicted.shape[1] == 1:
+            return {}
+        misses = y[:, None] - predicted[:, 1:]
+        above_low, above_high = misses[:, np.isin(LEVELS, INTERVAL)].T
+        pinball = np.maximum(LEVELS * misses, (LEVELS - 1) * misses)
+        return {"crps": 2 * float(pinball.mean()), "coverage": float(np.mean((above_low >= 0) & (above_high <= 0)))}
+
+    def error(self, y: np.ndarray, predicted: np.ndarray) -> float:
+        # Unlike a mean of squares, this norm neither overflows nor underflows, whatever the units.
+        return float(norm(y - predicted[:, 0]) / np.sqrt(len(y)))
+
+    def chance_error(self, dataset: Dataset, split: Split) -> float:
+        """The error of predicting the mean of the training rows."""
+        return self.error(dataset.y[split.test], np.full((len(split.test), 1), dataset.y[split.train].mean()))
+
+
+QUANTITY_SCORING = QuantityRule("float64", floor=0.0)
 # TabArena's rule. A user's own table and `starter` are scored by it too.
 FLOAT32_SCORING = ScoringRule("float32", floor=1e-7)
 
@@ -75,9 +111,14 @@ class Suite:
     searches_once: bool = False
     # The same for the datasets whose target is a quantity, whether they were asked for or not.
     regression_splits: Mapping[str, int] = field(default_factory=dict)
+    not_asked: tuple[str, ...] = ()
 
     def kind_of(self, name: str) -> TargetKind:
         return QUANTITY if name in self.regression_splits else CLASSES
+
+    def n_official(self, kind: TargetKind) -> int:
+        """How many datasets the suite has of a kind that was asked for."""
+        return sum(self.kind_of(name) == kind for name in self.official_splits)
 
     def for_task(self, task: str) -> Self:
         """Under the same name. The kinds take turns, so that the first few datasets are a suite of the same make."""
@@ -89,4 +130,13 @@ class Suite:
         if not places:
             other = TASK_NAMES[self.kind_of(next(iter(splits)))]
             raise UserError(f"{self.name} has no {task} dataset. Give --task {other}, or another suite.")
-        return replace(self, official_splits={name: splits[name] for name in sorted(places, key=places.__getitem__)})
+        chosen = {name: splits[name] for name in sorted(places, key=places.__getitem__)}
+        return replace(self, official_splits=chosen, not_asked=tuple(name for name in splits if name not in chosen))
+
+    def other_task_hint(self, names: Container[str]) -> str:
+        """A sentence for an error, if one of these datasets is of the task that was not asked for."""
+        for name in self.not_asked:
+            if name in names:
+                task = TASK_NAMES[self.kind_of(name)]
+                return f"{name} is a {task} dataset of {self.name}. Give --task {task}, or --task all."
+        return ""

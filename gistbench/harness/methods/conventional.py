@@ -1,16 +1,18 @@
 """The table of baselines, and each of them, default, tuned or bagged, as a method."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, TargetKind
 from gistbench.harness.methods.baselines.bagging import Bagged
-from gistbench.harness.methods.baselines.baseline import Baseline
+from gistbench.harness.methods.baselines.baseline import Baseline, Learner
 from gistbench.harness.methods.baselines.catboost import CatBoost
 from gistbench.harness.methods.baselines.lightgbm import LightGBM
 from gistbench.harness.methods.baselines.random_forest import RandomForest
@@ -18,7 +20,7 @@ from gistbench.harness.methods.baselines.realmlp import RealMLP
 from gistbench.harness.methods.baselines.tabm import TabM
 from gistbench.harness.methods.baselines.tuning import SECONDS, TRIALS, Tuned
 from gistbench.harness.methods.baselines.xgboost import XGBoost
-from gistbench.harness.methods.method import SEED, Method, Options, installed_versions
+from gistbench.harness.methods.method import SEED, Method, Options, installed_versions, pipeline
 from gistbench.tables.cleaning import ColumnCleaner
 
 BASELINES: dict[str, type[Baseline]] = {
@@ -29,41 +31,42 @@ BASELINES: dict[str, type[Baseline]] = {
     "tabm": TabM,
     "random-forest": RandomForest,
 }
-TUNED = {f"{name}-tuned": kind for name, kind in BASELINES.items() if kind.suggest is not Baseline.suggest}
-BAGGED = {f"{name}-bagged": kind for name, kind in BASELINES.items() if kind.uses_holdout}
+TUNED = {f"{name}-tuned": family for name, family in BASELINES.items() if family.suggest is not Baseline.suggest}
+BAGGED = {f"{name}-bagged": family for name, family in BASELINES.items() if family.uses_holdout}
 CONVENTIONAL = BASELINES | TUNED | BAGGED
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conventional(Method):
-    classifier: Baseline | Tuned | Bagged
-    kind: type[Baseline]
+    family: type[Baseline]
+    # Makes a tuned or a bagged one of the baseline.
+    wrap: Callable[[Baseline], Learner] | None
 
-    def build(self) -> Pipeline:
-        return Pipeline([("columns", ColumnCleaner()), ("classifier", clone(self.classifier))])
+    def build(self, kind: TargetKind = CLASSES) -> Pipeline:
+        baseline = self.family(random_state=SEED, device=self.device, kind=kind)
+        return pipeline(kind, [("columns", ColumnCleaner())], self.wrap(baseline) if self.wrap else baseline)
 
     def unpack(self, folder: Path) -> Self:
-        importlib.import_module(self.kind.library)
+        importlib.import_module(self.family.library)
         return self
 
     def code_versions(self) -> dict[str, int]:
-        return super().code_versions() | {"baseline_version": self.kind.version}
+        return super().code_versions() | {"baseline_version": self.family.version}
 
 
 def conventional(name: str, options: Options) -> Conventional:
-    kind = CONVENTIONAL[name]
-    device = options.device if kind.uses_device else "cpu"
-    baseline = kind(random_state=SEED, device=device)
-    classifier: Baseline | Tuned | Bagged = Bagged(baseline) if name in BAGGED else baseline
-    settings, libraries, seconds = {"kind": name, **kind.defaults}, _required(name, kind.distributions), None
+    family = CONVENTIONAL[name]
+    device = options.device if family.uses_device else "cpu"
+    wrap: Callable[[Baseline], Learner] | None = Bagged if name in BAGGED else None
+    settings, libraries, seconds = {"kind": name, **family.defaults}, _required(name, family.distributions), None
     if name in TUNED:
         trials, seconds = options.trials or TRIALS, float(options.tune_seconds or SECONDS)
-        classifier = Tuned(baseline, trials, seconds)
+        wrap = partial(Tuned, trials=trials, seconds=seconds)
         settings |= {"trials": trials, "tune_seconds": seconds}
         libraries |= _required(name, ("optuna",))
     return Conventional(
-        classifier=classifier,
-        kind=kind,
+        family=family,
+        wrap=wrap,
         settings=settings,
         libraries=libraries,
         device=device,

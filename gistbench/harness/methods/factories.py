@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -21,9 +22,10 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 from gistbench._errors import UserError
 from gistbench._files import file_checksum
+from gistbench._targets import CLASSES, QUANTITY, TASK_NAMES, TargetKind
 from gistbench._user_code import UserCode, syntax_nodes
 from gistbench.harness.methods.hardware import resolve_device
-from gistbench.harness.methods.method import SEED, Method, Options, installed_versions
+from gistbench.harness.methods.method import SEED, Method, Options, installed_versions, pipeline
 from gistbench.tables.cleaning import ColumnCleaner, standard_table
 
 # Part of the key of every factory's result: raise it when what a classifier is given changes.
@@ -51,8 +53,9 @@ PREPARATIONS: dict[str, Callable[[], list[tuple[str, Any]]]] = {
 @dataclass(frozen=True, kw_only=True)
 class Factory(Method):
     code: UserCode
+    remedy = "A classifier has predict_proba, and a regressor predict. A factory with a parameter `task` can make both."
 
-    def build(self) -> Pipeline:
+    def build(self, kind: TargetKind = CLASSES) -> Pipeline:
         factory = self.code.load()
         if (takes := getattr(factory, "takes", "matrix")) not in PREPARATIONS:
             raise UserError(f"{self.code.name}.takes is {takes!r}, and must be one of: {', '.join(PREPARATIONS)}.")
@@ -60,13 +63,13 @@ class Factory(Method):
         arguments: dict[str, Any] = {"random_state": SEED} if "random_state" in asked else {}
         if "device" in asked:
             arguments["device"] = resolve_device(self.device)
-        classifier = factory(**arguments)
-        if not (hasattr(classifier, "fit") and hasattr(classifier, "predict_proba")):
-            raise TypeError(f"it returned a {type(classifier).__name__}, which lacks fit or predict_proba")
-        for name, value in _parameters(classifier).items():
+        if _takes_task(factory):
+            arguments["task"] = TASK_NAMES[kind]
+        estimator = factory(**arguments)
+        for name, value in _parameters(estimator).items():
             if name.rpartition("__")[2] == "random_state" and value is None:
-                classifier.set_params(**{name: SEED})
-        return Pipeline([*PREPARATIONS[takes](), ("classifier", classifier)])
+                estimator.set_params(**{name: SEED})
+        return pipeline(kind, PREPARATIONS[takes](), estimator)
 
     def unpack(self, folder: Path) -> Self:
         self.code.load()
@@ -77,7 +80,7 @@ class Factory(Method):
 
 
 def factory(name: str, options: Options) -> Factory:
-    """Runs the user's file and calls the factory once, so that a mistake in either stops the run at once."""
+    """Runs the user's file and calls the factory, so that a mistake in either stops the run at once."""
     home, _, function = name.rpartition(":")
     is_file = home.endswith(".py")
     if is_file and not Path(home).expanduser().is_file():
@@ -86,11 +89,15 @@ def factory(name: str, options: Options) -> Factory:
     draft = Factory(code=code, settings={})
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            loaded, classifier = code.load(), draft.build()[-1]
+            loaded = code.load()
+            made = [draft.build(kind)[-1] for kind in (TASK_NAMES if _takes_task(loaded) else [CLASSES])]
+            kinds = tuple(dict.fromkeys(map(_kind_of, made)))
     except (Exception, SystemExit) as error:
         cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         raise UserError(f"Could not make a model of {name}: {cause}") from error
-    parameters = {"": classifier} | _parameters(classifier)
+    parameters = {"": made[0]} | _parameters(made[0])
+    for regressor in made[1:]:
+        parameters |= {f"regressor {name}": value for name, value in ({"": regressor} | _parameters(regressor)).items()}
     packages = {type(value).__module__.partition(".")[0] for value in parameters.values() if hasattr(value, "fit")}
     providers = metadata.packages_distributions()
     settings = {
@@ -105,9 +112,27 @@ def factory(name: str, options: Options) -> Factory:
     return replace(
         draft,
         settings=settings,
+        kinds=kinds,
         libraries=installed_versions(sorted({name for package in packages for name in providers.get(package, [])})),
         device=options.device if "device" in inspect.signature(loaded).parameters else "cpu",
     )
+
+
+def _takes_task(factory: Any) -> bool:
+    """A parameter of that name with a default of another sort is the user's own."""
+    parameter = inspect.signature(factory).parameters.get("task")
+    return parameter is not None and parameter.default in (parameter.empty, *TASK_NAMES.values())
+
+
+def _kind_of(estimator: Any) -> TargetKind:
+    """A classifier without probabilities, such as a plain SVC, must not pass for a regressor."""
+    is_tagged = isinstance(estimator, BaseEstimator)
+    if hasattr(estimator, "fit"):
+        if hasattr(estimator, "predict_proba") and not (is_tagged and is_regressor(estimator)):
+            return CLASSES
+        if hasattr(estimator, "predict") and not (is_tagged and is_classifier(estimator)):
+            return QUANTITY
+    raise TypeError(f"it returned a {type(estimator).__name__}, which lacks fit or predict_proba, and is no regressor")
 
 
 def _module_content(module: str, code: UserCode) -> bytes:

@@ -1,20 +1,36 @@
 """A way to predict, described fully enough to be built in another process or on another machine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metaestimators import available_if
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY, TASK_NAMES, TargetKind
 from gistbench.harness.data.records import digest_of
 from gistbench.tables.cleaning import CLEANING_VERSION
 
 SEED = 0
+
+
+class RegressionPipeline(Pipeline):
+    @available_if(lambda self: hasattr(self[-1], "predict_quantiles"))
+    def predict_quantiles(self, X: Any, levels: Sequence[float]) -> np.ndarray:
+        for _, step in self.steps[:-1]:
+            X = step.transform(X)
+        return self[-1].predict_quantiles(X, levels)
+
+
+def pipeline(kind: TargetKind, steps: Sequence[tuple[str, Any]], estimator: Any) -> Pipeline:
+    container, name = {CLASSES: (Pipeline, "classifier"), QUANTITY: (RegressionPipeline, "regressor")}[kind]
+    return container([*steps, (name, estimator)])
 
 
 @dataclass(frozen=True)
@@ -50,10 +66,20 @@ class Method(ABC):
     is_milestone: bool = False
     # How often `--rerun` has set its earlier results aside.
     reruns: int = 0
+    # What it can predict. One digest serves for both, so that a report on all tasks sees one method.
+    kinds: tuple[TargetKind, ...] = (CLASSES, QUANTITY)
+    # For a message: how to get the kind that it lacks.
+    remedy: ClassVar[str] = ""
 
     @abstractmethod
-    def build(self) -> Pipeline:
-        """An unfitted estimator for raw tables. Its last step is the classifier."""
+    def build(self, kind: TargetKind = CLASSES) -> Pipeline:
+        """An unfitted estimator for raw tables. Its last step is the classifier or the regressor."""
+
+    def require_any(self, kinds: Collection[TargetKind], label: str) -> None:
+        if kinds and not set(kinds) & set(self.kinds):
+            tasks = " or ".join(TASK_NAMES[kind] for kind in TASK_NAMES if kind in kinds)
+            able = "".join(f"does {TASK_NAMES[kind]} only, and " for kind in self.kinds)
+            raise UserError(f"{label} {able}cannot be used for {tasks}.\n{self.remedy}")
 
     def unpack(self, folder: Path) -> Self:
         """Make ready to `build` in a worker, which may keep files in `folder`. This is not timed."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from sklearn.pipeline import Pipeline
 
 from gistbench._errors import UserError
+from gistbench._targets import TASK_NAMES
 from gistbench.harness.methods.conventional import CONVENTIONAL, conventional
 from gistbench.harness.methods.factories import factory
 from gistbench.harness.methods.method import Method, Options
@@ -25,6 +26,7 @@ FINE_TUNED = "-finetuned"
 
 def make_model(
     name: str | os.PathLike,
+    task: str = "classification",
     *,
     members: int | None = None,
     device: str = "auto",
@@ -43,14 +45,17 @@ def make_model(
     name : str or path
         A shipped model, a baseline, a checkpoint, `file.py:factory`, a training run with one final checkpoint, or
         `A+B` for a blend of two pretrained models.
+    task : "classification" or "regression"
     members, device, trials, tune_seconds, arch, max_context, preprocessing, fine_tune_seconds, fine_tune_steps
         As the flags of those names. `arch` may also be the class itself.
 
     Returns
     -------
     sklearn.pipeline.Pipeline
-        Its last step is the classifier.
+        Its last step is the classifier or the regressor. It has `predict_quantiles` where a regressor does.
     """
+    if (target := {each: kind for kind, each in TASK_NAMES.items()}.get(task)) is None:
+        raise UserError(f"task must be {' or '.join(map(repr, TASK_NAMES.values()))}; got {task!r}.")
     limits = (
         ("members", members, Integral),
         ("trials", trials, Integral),
@@ -65,7 +70,9 @@ def make_model(
     options = Options(
         members, device, trials, tune_seconds, archs, max_context, preprocessing, fine_tune_seconds, fine_tune_steps
     )
-    return resolve_method(os.fspath(name), options).build()
+    method = resolve_method(os.fspath(name), options)
+    method.require_any([target], os.fspath(name))
+    return method.build(target)
 
 
 def resolve_method(spec: str, options: Options) -> Method:

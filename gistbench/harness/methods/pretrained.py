@@ -7,9 +7,10 @@ from typing import Any, Self
 
 from sklearn.pipeline import Pipeline
 
+from gistbench._targets import CLASSES, TargetKind
 from gistbench.estimator import PREDICTION_VERSION
 from gistbench.harness.methods.hardware import resolve_device
-from gistbench.harness.methods.method import SEED, Method, Options
+from gistbench.harness.methods.method import SEED, Method, Options, pipeline
 from gistbench.models.card import count_parameters, read_card
 from gistbench.models.catalogue import locate_checkpoint
 from gistbench.tables.cleaning import ColumnCleaner
@@ -24,11 +25,10 @@ class Pretrained(Method):
     parameters: dict[str, Any]
     # Read once: a worker may have no such file, and a trainer may replace it while the run goes on.
     weights: tuple[bytes, ...] = field(repr=False)
+    remedy = "gist-petrel, hard-petrel and the baselines do both tasks."
 
-    def build(self) -> Pipeline:
-        from gistbench.estimator.classifier import GistClassifier
-
-        return Pipeline([("columns", ColumnCleaner()), ("classifier", GistClassifier(**self.parameters))])
+    def build(self, kind: TargetKind = CLASSES) -> Pipeline:
+        return pipeline(kind, [("columns", ColumnCleaner())], gist_estimator(kind, self.parameters))
 
     def unpack(self, folder: Path) -> Self:
         paths = [folder / f"{self.digest}-{index}.safetensors" for index in range(len(self.weights))]
@@ -39,6 +39,16 @@ class Pretrained(Method):
 
     def code_versions(self) -> dict[str, int]:
         return super().code_versions() | {"prediction_version": PREDICTION_VERSION}
+
+
+def gist_estimator(kind: TargetKind, parameters: dict[str, Any]) -> Any:
+    from gistbench.estimator.classifier import GistClassifier
+
+    if kind == CLASSES:
+        return GistClassifier(**parameters)
+    from gistbench.estimator.regressor import GistRegressor
+
+    return GistRegressor(**{name: value for name, value in parameters.items() if name != "class_weight"})
 
 
 def pretrained(model: str, options: Options) -> Pretrained:
@@ -70,6 +80,7 @@ def pretrained(model: str, options: Options) -> Pretrained:
         device=parameters["device"],
         card=asdict(card),
         n_parameters=count_parameters(path),
+        kinds=card.kinds,
     )
 
 
@@ -88,6 +99,7 @@ def blend(first: Pretrained, second: Pretrained, options: Options) -> Pretrained
         device=device,
         card={"arch": "+".join(card["arch"] for card in cards), "parts": cards},
         n_parameters=sum(part.n_parameters or 0 for part in parts),
+        kinds=tuple(kind for kind in first.kinds if kind in second.kinds),
     )
 
 

@@ -28,7 +28,8 @@ CARD_COLUMNS = ("arch", "arm", "beta", "train_seed", "stage", "recipe", "step")
 MIN_INDEXED_FILES = 500
 SCHEMA = pa.schema(
     dict.fromkeys(["stamp", "digest", "task", "failure", "tuning", "settings", "environment", "created"], pa.string())
-    | dict.fromkeys(["metric_error", "log_loss", "calibration_error", "time_train_s", "time_infer_s"], pa.float64())
+    | dict.fromkeys(["metric_error", "log_loss", "calibration_error", "crps", "coverage"], pa.float64())
+    | dict.fromkeys(["time_train_s", "time_infer_s"], pa.float64())
 )
 
 
@@ -56,7 +57,7 @@ def read_folders(folders: Sequence[Path]) -> pd.DataFrame:
 def _upgrade(results: pd.DataFrame) -> pd.DataFrame:
     """Fill in what release 0.1.0 did not store, as far as it follows from the rest."""
     is_binary = results["problem_type"] == "binary"
-    results["log_loss"] = results["log_loss"].where(is_binary, results["metric_error"])
+    results["log_loss"] = results["log_loss"].mask(results["problem_type"] == "multiclass", results["metric_error"])
     results["chance_error"] = results["chance_error"].astype(float).mask(is_binary, 0.5)
     # Its cards know only the time of all the models that were trained together.
     results["train_seconds"] = results.pop("own_seconds").astype(float).fillna(results.pop("seconds").astype(float))
@@ -100,7 +101,8 @@ def _requested_splits(runs: list[RunRequest]) -> pd.DataFrame:
         logger.warning("Runs saw different data or splits for %s. Only results on the newest are used.", names)
 
     splits = pd.DataFrame(
-        {**vars(dataset), "suite": run.suite, "datasets_official": run.datasets_official, "fold": fold, "task": task}
+        {**vars(dataset), "suite": run.suite, "fold": fold, "task": task}
+        | {"datasets_official": dataset.datasets_official or run.datasets_official}
         | {"n_test": dataset.n_test[fold] if dataset.n_test else None}
         | {"chance_error": dataset.chance_error[fold] if dataset.chance_error else None}
         for run, dataset in newest.values()

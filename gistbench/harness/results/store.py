@@ -44,6 +44,9 @@ class Outcome:
     created: str = field(default_factory=now)
     # Whatever the number of classes. Release 0.1.0 did not store it.
     log_loss: float | None = None
+    # Of a quantity, where the method gives quantiles.
+    crps: float | None = None
+    coverage: float | None = None
 
 
 @dataclass(frozen=True)
@@ -56,13 +59,17 @@ class DatasetRequest:
     problem_type: str
     n_rows: int
     n_features: int
-    n_classes: int
+    n_classes: int | None
     regime: str
-    # Of each split: its test rows, and the error of predicting the classes' frequencies.
+    # Of each split: its test rows, and the error of predicting the classes' frequencies or the mean.
     n_test: list[int] = field(default_factory=list)
     chance_error: list[float] = field(default_factory=list)
     minority_share: float | None = None
     generator: str | None = None
+    # How many datasets of this one's kind the suite has. Earlier releases have only the run's own count.
+    datasets_official: int | None = None
+    gap_share: float | None = None
+    category_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -101,15 +108,26 @@ class ResultStore:
             datasets = [_known_fields(DatasetRequest, dataset, entry) for dataset in record.get("datasets", [])]
             yield _known_fields(RunRequest, {**record, "datasets": datasets}, entry)
 
-    def write_outcome(self, outcome: Outcome, probabilities: np.ndarray | None = None) -> None:
+    def write_outcome(self, outcome: Outcome, predictions: np.ndarray | None = None) -> None:
         # The score comes last: it is what marks the split as finished.
-        if probabilities is not None:
+        if predictions is not None:
             content = io.BytesIO()
-            np.save(content, probabilities, allow_pickle=False)
-            write_atomically(self.folder / "probabilities" / outcome.method / f"{outcome.task}.npy", content.getvalue())
+            np.save(content, predictions, allow_pickle=False)
+            write_atomically(self.predictions_file(outcome.method, outcome.task), content.getvalue())
         suffix = "" if outcome.failure is None else f".failed-{secrets.token_hex(4)}"
         path = self.folder / "scores" / outcome.method / f"{outcome.task}{suffix}.json"
         write_record(path, vars(outcome), FORMAT_VERSION)
+
+    def predictions_file(self, method: str, task: str) -> Path:
+        return self.folder / "probabilities" / method / f"{task}.npy"
+
+    def targets_file(self, task: str) -> Path:
+        return self.folder / "targets" / f"{task}.npz"
+
+    def write_targets(self, task: str, arrays: Mapping[str, np.ndarray]) -> None:
+        content = io.BytesIO()
+        np.savez_compressed(content, **arrays)  # type: ignore[arg-type]
+        write_atomically(self.targets_file(task), content.getvalue())
 
     def scored_methods(self) -> list[str]:
         return sorted(path.name for path in (self.folder / "scores").glob("*") if path.is_dir())

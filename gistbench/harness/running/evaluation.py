@@ -14,9 +14,9 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY
 from gistbench.harness.data.dataset import Dataset
-from gistbench.harness.data.records import digest_of
-from gistbench.harness.data.suite import SCORING_VERSION, ScoringRule, calibration_error
+from gistbench.harness.data.suite import LEVELS, ScoringRule
 from gistbench.harness.methods.hardware import describe_environment
 from gistbench.harness.methods.method import SEED, Method
 from gistbench.harness.results.store import Outcome
@@ -26,7 +26,7 @@ from gistbench.tables.cleaning import NewValueWarning
 class Result(NamedTuple):
     outcome: Outcome
     # Of the test rows; None after a failure.
-    probabilities: np.ndarray | None
+    predictions: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,11 @@ class Assignment:
 
     @classmethod
     def of(cls, dataset: Dataset, fold: int, scoring: ScoringRule, tuning: dict[str, Any] | None = None) -> Self:
-        key = [dataset.digest, dataset.splits[fold].digest, scoring.precision, scoring.floor, SCORING_VERSION]
-        return cls(digest_of(key), fold, scoring, tuning)
+        return cls(scoring.task_digest(dataset, fold), fold, scoring.for_kind(dataset.kind), tuning)
 
 
 class Prepared(NamedTuple):
-    """A split's tables as a classifier is given them, and the seconds that each took."""
+    """A split's tables as an estimator is given them, and the seconds that each took."""
 
     X_train: Any
     X_test: Any
@@ -60,7 +59,7 @@ def prepare(dataset: Dataset, fold: int, pickled_steps: bytes) -> Prepared:
 
 
 def prepare_tables(steps: list[tuple[str, Any]], X_train: pd.DataFrame, X_test: pd.DataFrame) -> Prepared:
-    """Apart from the classifier, since a pipeline refuses one that does not inherit from scikit-learn's."""
+    """Apart from the estimator, since a pipeline refuses one that does not inherit from scikit-learn's."""
     started = time.perf_counter()
     for _, step in steps:
         X_train = step.fit_transform(X_train)
@@ -77,40 +76,39 @@ def evaluate(
     """Raises whatever the method raises."""
     split = dataset.splits[assignment.fold]
     y_train, y_test = dataset.y[split.train], dataset.y[split.test]
-    model, tuning = method.build(), None
+    model, tuning = method.build(dataset.kind), None
     if method.search_seconds and dataset.search_splits:
-        tuning = assignment.tuning or _search_once(method.build(), dataset)
-        model.set_params(classifier=model[-1].with_settings(tuning["settings"]))
+        tuning = assignment.tuning or _search_once(method.build(dataset.kind), dataset)
+        model.set_params(**{model.steps[-1][0]: model[-1].with_settings(tuning["settings"])})
     prepared = prepare(dataset, assignment.fold, pickle.dumps(model.steps[:-1]))
     started = time.perf_counter()
     fit_seeded(model[-1], prepared.X_train, y_train)
     fitted = time.perf_counter()
-    probabilities = class_probabilities(model[-1], prepared.X_test, y_train, len(dataset.classes))
-    probabilities = probabilities.astype(assignment.scoring.precision)
+    predictions = PREDICTORS[dataset.kind](model[-1], prepared.X_test, y_train, len(dataset.classes))
+    predictions = predictions.astype(assignment.scoring.precision)
     finished = time.perf_counter()
     if method.search_seconds and tuning is None:
         tuning = {"protocol": "nested", **model[-1].search_}
     outcome = Outcome(
         method.digest,
         assignment.digest,
-        metric_error=assignment.scoring.error(y_test, probabilities),
-        log_loss=assignment.scoring.log_loss(y_test, probabilities),
-        calibration_error=calibration_error(y_test, probabilities),
+        metric_error=assignment.scoring.error(y_test, predictions),
+        **assignment.scoring.further_scores(y_test, predictions),
         time_train_s=prepared.train_s + fitted - started,
         time_infer_s=prepared.test_s + finished - fitted,
         tuning=tuning,
         environment=describe_environment(method.device),
     )
-    return Result(outcome, probabilities)
+    return Result(outcome, predictions)
 
 
-def fit_seeded(classifier: Any, X: Any, y: np.ndarray) -> None:
+def fit_seeded(estimator: Any, X: Any, y: np.ndarray) -> None:
     """A method that draws on a global generator must not depend on what ran before it in this process."""
     random.seed(SEED)
     np.random.seed(SEED)  # noqa: NPY002
     if "torch" in sys.modules:
         sys.modules["torch"].manual_seed(SEED)
-    classifier.fit(X, y)
+    estimator.fit(X, y)
 
 
 def class_probabilities(classifier: Any, X: Any, y_train: np.ndarray, n_classes: int) -> np.ndarray:
@@ -129,6 +127,26 @@ def class_probabilities(classifier: Any, X: Any, y_train: np.ndarray, n_classes:
     probabilities = np.zeros((len(X), n_classes))
     probabilities[:, classes.astype(int)] = predicted
     return probabilities
+
+
+def mean_and_quantiles(regressor: Any, X: Any, *_: Any) -> np.ndarray:
+    """Checked: a column of means, then the quantiles at `LEVELS` if the regressor has any."""
+    answers = {"predict": (regressor.predict(X), 1)}
+    if hasattr(regressor, "predict_quantiles"):
+        answers["predict_quantiles"] = regressor.predict_quantiles(X, LEVELS), len(LEVELS)
+    columns = []
+    for name, (answer, width) in answers.items():
+        values = np.asarray(answer, dtype=np.float64)
+        columns.append(values[:, None] if values.ndim == 1 else values)
+        if columns[-1].shape != (len(X), width):
+            raise UserError(f"{name} returned shape {values.shape}, not {(len(X), width)}.")
+        if not np.isfinite(values).all():
+            raise UserError(f"{name} returned NaN or infinite values.")
+    # Quantiles that cross stand for the law that has them in order.
+    return np.hstack([np.sort(each, axis=1) for each in columns])
+
+
+PREDICTORS: dict[str, Callable[..., np.ndarray]] = {CLASSES: class_probabilities, QUANTITY: mean_and_quantiles}
 
 
 def _search_once(model: Pipeline, dataset: Dataset) -> dict[str, Any]:

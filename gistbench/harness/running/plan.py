@@ -14,7 +14,6 @@ from gistbench._errors import UserError
 from gistbench.harness.data.sources import Source
 from gistbench.harness.methods.method import Method
 from gistbench.harness.results.store import DatasetRequest, ResultStore, RunRequest
-from gistbench.harness.running.evaluation import Assignment
 
 
 @dataclass(frozen=True)
@@ -67,6 +66,8 @@ def plan_run(
     """Loads every dataset once, so that a missing or damaged one stops the run before its first fit."""
     if scope.rerun and scope.shard[1] > 1:
         raise UserError("Each shard would start a rerun of its own. Use --rerun in one small run, then shard the rest.")
+    for label, method in methods.items():
+        method.require_any(set(map(source.suite.kind_of, source.names)), label)
     methods = _with_reruns(methods, store, scope.rerun)
     datasets = {
         name: _request_dataset(source, name, scope.n_splits) for name in source.names if download or source.has(name)
@@ -86,7 +87,8 @@ def plan_run(
     for position, name in enumerate(source.names):
         unfetched = [""] * source.suite.official_splits[name]
         tasks = datasets[name].tasks if name in datasets else unfetched[: scope.n_splits]
-        for (fold, task), label in itertools.product(enumerate(tasks), stored):
+        able = [label for label in stored if source.suite.kind_of(name) in methods[label].kinds]
+        for (fold, task), label in itertools.product(enumerate(tasks), able):
             fit, outcome = Fit(name, fold, label), stored[label].get(task)
             if outcome and outcome.tuning and source.suite.searches_once:
                 plan.searches.setdefault((name, label), outcome.tuning)
@@ -111,21 +113,25 @@ def count_searches(plan: Plan, label: str, searches_once: bool) -> int:
 
 def _request_dataset(source: Source, name: str, n_splits: int | None) -> DatasetRequest:
     dataset = source.load(name)
-    splits = dataset.splits[:n_splits]
+    splits, scoring = dataset.splits[:n_splits], source.suite.scoring.for_kind(dataset.kind)
     return DatasetRequest(
         name=name,
-        tasks=[Assignment.of(dataset, fold, source.suite.scoring).digest for fold in range(len(splits))],
+        tasks=[scoring.task_digest(dataset, fold) for fold in range(len(splits))],
         splits_official=source.suite.official_splits[name],
         problem_type=dataset.problem_type,
         # Each split of a synthetic dataset is a task with rows of its own.
         n_rows=len(dataset.X) // (len(dataset.splits) if dataset.generator else 1),
         n_features=dataset.X.shape[1],
-        n_classes=len(dataset.classes),
+        n_classes=len(dataset.classes) or None,
         regime=dataset.regime,
         n_test=[len(split.test) for split in splits],
-        chance_error=[source.suite.scoring.chance_error(dataset, split) for split in splits],
-        minority_share=np.bincount(dataset.y).min() / len(dataset.y),
+        chance_error=[scoring.chance_error(dataset, split) for split in splits],
+        minority_share=np.bincount(dataset.y).min() / len(dataset.y) if dataset.classes else None,
         generator=dataset.generator,
+        datasets_official=source.suite.n_official(dataset.kind),
+        gap_share=float(dataset.X.isna().to_numpy().mean()),
+        # Categories and text are the columns whose values are objects.
+        category_share=fmean(dtype.kind == "O" for dtype in dataset.X.dtypes),
     )
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gistbench._errors import UserError
 from gistbench._progress import Progress, format_seconds, show_progress
+from gistbench._targets import TASK_NAMES
 from gistbench.harness.data.sources import Source
 from gistbench.harness.methods.hardware import resolve_device
 from gistbench.harness.methods.method import Method, Options
@@ -57,11 +58,17 @@ def score_models(
     methods = models if isinstance(models, Mapping) else resolve_methods(models, options)
     plan = plan_run(source, methods, store, scope, download=not dry_run)
     logger.info("%s: %d to run, %d reused from %s.", source.suite.name, len(plan.pending), len(plan.reused), results)
+    for label, method in plan.methods.items():
+        if left_out := [kind for kind in map(source.suite.kind_of, source.names) if kind not in method.kinds]:
+            task = TASK_NAMES[left_out[0]]
+            logger.warning("%s does no %s, so it is left out of those %d datasets.", label, task, len(left_out))
     if dry_run:
         return plan
     for method in plan.methods.values():
         store.write_method(method.digest, method.description)
     store.write_run(plan.request)
+    if keep_probabilities:
+        _keep_targets(plan, source, store)
     if plan.pending:
         # All methods that have a choice were given the same device.
         device = next((method.device for method in plan.methods.values() if method.device != "cpu"), "cpu")
@@ -70,6 +77,15 @@ def score_models(
         with closing(executor), show_progress(len(plan.pending)) as progress:
             _Runner(plan, source, executor, progress).run(store, keep_probabilities)
     return plan
+
+
+def _keep_targets(plan: Plan, source: Source, store: ResultStore) -> None:
+    """Of reused splits too, so that repeating a run supplies what an earlier release did not store."""
+    for asked in plan.request.datasets:
+        if missing := [fold for fold, task in enumerate(asked.tasks) if not store.targets_file(task).exists()]:
+            dataset = source.load(asked.name)
+            for fold in missing:
+                store.write_targets(source.suite.scoring.task_digest(dataset, fold), dataset.test_targets(fold))
 
 
 class _Runner:
@@ -93,8 +109,8 @@ class _Runner:
                 self._start(self._queue.popleft())
             for future in wait(self._running, return_when=FIRST_COMPLETED).done:
                 fit, began = self._running.pop(future)
-                outcome, probabilities = self._result(fit, future)
-                store.write_outcome(outcome, probabilities if keep_probabilities else None)
+                outcome, predictions = self._result(fit, future)
+                store.write_outcome(outcome, predictions if keep_probabilities else None)
                 if cause := outcome.failure:
                     self._plan.failures[fit] = cause
                     logger.warning("%s failed on split %d of %s: %s", fit.label, fit.fold, fit.dataset, cause)

@@ -1,4 +1,4 @@
-"""The 21 grouped and temporal classification datasets of BeyondArena, with their 92 core splits, as in D.2."""
+"""BeyondArena's grouped and temporal datasets and their core splits: 21 with 92 as in D.2, and 18 of regression."""
 
 import json
 import logging
@@ -25,7 +25,7 @@ TASK = "task_metadata.predictive-ml-task-mold-v1.json"
 SPLITS = "experiment_metadata.predictive-ml-splits-mold-v1.json"
 
 # Each dataset's container, and how many of its first splits are in the benchmark's core.
-CONTAINERS = {
+CLASSIFICATION = {
     "acquire_valued_shoppers_challenge": ("019d7376-a3c5-7df7-88c0-ba4e87c3dfa0", 5),
     "amex_non_iid_1m": ("019d7455-0e4e-7261-9842-93177684d486", 1),
     "anes_voting_2026": ("019db4ba-6124-7a56-a0b5-9df8811adc2f", 2),
@@ -48,6 +48,27 @@ CONTAINERS = {
     "parkinsons_biomedical_voice_measurements": ("019d738d-db39-7b5b-83dc-664e66da1854", 19),
     "sepsis_prediction_1m": ("019d7391-f36e-72f8-89d7-f7ca71725034", 1),
 }
+REGRESSION = {
+    "5g_energy_consumption": ("019db4c5-d45f-7c07-80c9-bdd75ea01338", 2),
+    "california_house_prices_2020": ("019d7388-c562-72b3-a533-5f588dc737c9", 1),
+    "climate_model_weather_forecasting_1m": ("019d7379-7906-707e-95e9-f479afb2e2c1", 1),
+    "coffee_rating_prediction": ("019d7388-dffd-7bc4-ab3d-40bf6581786e", 3),
+    "cooking_time_1m": ("019d737d-b4b1-7c24-8930-70a2c242b3f9", 1),
+    "delivery_eta_1m": ("019d7382-df54-7dd3-8198-0567d7499858", 1),
+    "early_learning_predictors": ("019db4ff-b5e9-7b27-80b1-8cf2ca025d20", 1),
+    "electric_motor_temperature_prediction": ("019d7392-e21f-7e60-9efb-2141c3513fd9", 1),
+    "garments_worker_productivity": ("019db501-f4c4-7de2-b626-fcb769c7d82e", 18),
+    "maps_router_eta_1m": ("019d7407-606f-7147-b041-c7d0a3847c71", 1),
+    "mercedes_benz_greener_manufacturing": ("019d7384-bae5-71ab-ab7c-361f23e277dc", 4),
+    "rossmann_store_sales": ("019db4fb-6d9e-7c15-b8cb-1bf97ea88782", 2),
+    "sat11_hand_algo_runtime": ("019d7392-268a-7998-a20d-29e9a2236dcd", 3),
+    "sberbank_housing_market_forecasting": ("019d9279-a91a-73ac-a221-72a6aab17df0", 3),
+    "sf_permit_time": ("019d738d-80c6-71a6-99f0-e3e0955ce2d0", 4),
+    "telemonitoring_parkinsons_biomedical_voice_measurements": ("019d7391-4b65-7d0e-a950-684a098c3df9", 24),
+    "video_game_fps_prediction": ("019d7392-6ce5-72bc-b598-193597825a66", 1),
+    "video_transcoding_time_prediction": ("019d7392-553f-7bb2-b0f4-0d80ea446f63", 3),
+}
+CONTAINERS = CLASSIFICATION | REGRESSION
 
 
 def _home(name: str) -> str:
@@ -91,15 +112,17 @@ def read_container(name: str, folder: Path) -> Dataset:
     table = table.astype({column: "category" for column in table if dtypes.get(column) == "category"})
     labels = table.pop(target)
     handling = NonIidHandling(groups, task.get("group_labels") == "per_group", task.get("group_time_on"))
-    return build_dataset(name, table, labels, splits, regime="grouped" if groups else "temporal", handling=handling)
+    regime = "grouped" if groups else "temporal"
+    return build_dataset(name, table, labels, splits, BEYONDARENA.kind_of(name), regime=regime, handling=handling)
 
 
 BEYONDARENA = Suite(
     "beyondarena",
-    {name: n_splits for name, (_, n_splits) in CONTAINERS.items()},
+    {name: n_splits for name, (_, n_splits) in CLASSIFICATION.items()},
     FLOAT32_SCORING,
     obtain=download,
     remote=True,
     find_local=find_local,
     layout=f"NAME/UUID/{TABLE} and its descriptions for each dataset, as data-foundry saves them",
+    regression_splits={name: n_splits for name, (_, n_splits) in REGRESSION.items()},
 )

@@ -1,4 +1,4 @@
-"""The 38 classification tasks of TabArena v0.1 (Erickson et al., 2025), with their 594 official splits."""
+"""TabArena v0.1 (Erickson et al., 2025): 38 classification tasks with 594 official splits, and 13 others with 222."""
 
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,7 @@ class _Official(NamedTuple):
     target: str
 
 
-TASKS = {
+CLASSIFICATION = {
     "Amazon_employee_access": _Official(363613, 9, "ResourceApproved"),
     "anneal": _Official(363614, 30, "classes"),
     "APSFailure": _Official(363616, 9, "AirPressureSystemFailure"),
@@ -63,6 +63,22 @@ TASKS = {
     "taiwanese_bankruptcy_prediction": _Official(363706, 9, "Bankrupt"),
     "website_phishing": _Official(363707, 30, "WebsiteType"),
 }
+REGRESSION = {
+    "airfoil_self_noise": _Official(363612, 30, "scaled-sound-pressure"),
+    "Another-Dataset-on-used-Fiat-500": _Official(363615, 30, "price"),
+    "concrete_compressive_strength": _Official(363625, 30, "ConcreteCompressiveStrength"),
+    "diamonds": _Official(363631, 9, "price"),
+    "Food_Delivery_Time": _Official(363672, 9, "Time_taken(min)"),
+    "healthcare_insurance_expenses": _Official(363675, 30, "charges"),
+    "houses": _Official(363678, 9, "LnMedianHouseValue"),
+    "miami_housing": _Official(363686, 9, "SALE_PRC"),
+    "physiochemical_protein": _Official(363693, 9, "ResidualSize"),
+    "QSAR-TID-11": _Official(363697, 9, "MEDIAN_PXC50"),
+    "QSAR_fish_toxicity": _Official(363698, 30, "LC50"),
+    "superconductivity": _Official(363705, 9, "critical_temp"),
+    "wine_quality": _Official(363708, 9, "median_wine_quality"),
+}
+TASKS = CLASSIFICATION | REGRESSION
 
 
 def download(name: str) -> Dataset:
@@ -89,15 +105,16 @@ def read_folder(folder: Path) -> Dataset:
         # OpenML orders the training rows as the other folds, one after the other.
         splits += [Split(np.concatenate(folds[:k] + folds[k + 1 :]), test) for k, test in enumerate(folds)]
     labels = table.pop(task.target)
-    return build_dataset(folder.name, table, labels, splits)
+    return build_dataset(folder.name, table, labels, splits, TABARENA.kind_of(folder.name))
 
 
 TABARENA = Suite(
     "tabarena",
-    {name: task.n_splits for name, task in TASKS.items()},
+    {name: task.n_splits for name, task in CLASSIFICATION.items()},
     FLOAT32_SCORING,
     obtain=download,
     remote=True,
     find_local=find_local,
     layout="NAME/data.parquet and NAME/splits.parquet for each dataset",
+    regression_splits={name: task.n_splits for name, task in REGRESSION.items()},
 )

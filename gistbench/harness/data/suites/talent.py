@@ -1,4 +1,4 @@
-"""The 200 classification datasets of TALENT (Ye et al., 2024), repartitioned into five folds as in D.2."""
+"""TALENT (Ye et al., 2024): 200 classification and 100 regression datasets, cut anew into five folds as in D.2."""
 
 import pickle
 import zipfile
@@ -13,11 +13,15 @@ import pandas as pd
 from gistbench._downloads import download_from_hub
 from gistbench._errors import UserError
 from gistbench._files import cache_folder
-from gistbench.harness.data.dataset import Dataset, build_dataset, encode_labels
+from gistbench.harness.data.dataset import ENCODERS, Dataset, build_dataset
 from gistbench.harness.data.splits import Split, stratified_folds
 from gistbench.harness.data.suite import Reader, ScoringRule, Suite
 
-NAMES = Path(__file__).with_name("talent_datasets.txt").read_text(encoding="utf-8").split()
+CLASSIFICATION, REGRESSION = (
+    Path(__file__).with_name(f"talent_{part}.txt").read_text(encoding="utf-8").split()
+    for part in ("datasets", "regression")
+)
+NAMES = CLASSIFICATION + REGRESSION
 N_FOLDS = 5
 PARTITIONS = ("train", "val", "test")
 REPOSITORY, ARCHIVE = "LAMDA-Tabular/TALENT", "dataset-latest.zip"
@@ -49,16 +53,17 @@ def find_local(path: Path) -> dict[str, Reader]:
 def read_folder(folder: Folder) -> Dataset:
     targets = [_read_array(folder / f"y_{part}.npy").ravel() for part in PARTITIONS]
     labels = pd.Series(np.concatenate(targets)).infer_objects()
-    numbers, categories = (_read_features(folder, kind, len(labels)) for kind in "NC")
+    numbers, categories = (_read_features(folder, prefix, len(labels)) for prefix in "NC")
     if numbers.empty and categories.empty:
         raise FileNotFoundError(f"{folder} has neither N_train.npy nor C_train.npy.")
     categories = categories.astype(str).where(categories.notna()).astype("category")
-    y, _ = encode_labels(labels)
+    kind = TALENT.kind_of(folder.name)
+    y, _ = ENCODERS[kind](labels)
     # D.2: a search is judged on the original validation rows, and on two more holdouts of training and validation.
     n_train, n_searched = len(targets[0]), len(targets[0]) + len(targets[1])
     holdouts = (Split(np.arange(n_train), np.arange(n_train, n_searched)), *stratified_folds(y[:n_searched], 5)[:2])
     X = pd.concat([numbers.astype(np.float64), categories], axis=1)
-    return build_dataset(folder.name, X, labels, stratified_folds(y, N_FOLDS), search_splits=holdouts)
+    return build_dataset(folder.name, X, labels, stratified_folds(y, N_FOLDS), kind, search_splits=holdouts)
 
 
 def _read_features(folder: Folder, kind: str, n_rows: int) -> pd.DataFrame:
@@ -107,11 +112,12 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 TALENT = Suite(
     "talent",
-    dict.fromkeys(NAMES, N_FOLDS),
+    dict.fromkeys(CLASSIFICATION, N_FOLDS),
     ScoringRule("float64", floor=1e-15),
     obtain=download,
     remote=True,
     find_local=find_local,
     layout="TALENT's zip archive, or a folder with NAME/y_train.npy and the like for each dataset",
     searches_once=True,
+    regression_splits=dict.fromkeys(REGRESSION, N_FOLDS),
 )

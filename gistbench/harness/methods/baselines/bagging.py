@@ -2,15 +2,13 @@
 
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
-from gistbench.harness.methods.baselines.baseline import INNER_FOLDS, Baseline, Classifier
+from gistbench.harness.methods.baselines.baseline import INNER_FOLDS, Baseline, Wrapper
 
 
-class Bagged(Classifier):
+class Bagged(Wrapper):
     def __init__(self, baseline: Baseline) -> None:
         self.baseline = baseline
 
@@ -19,9 +17,7 @@ class Bagged(Classifier):
             clone(self.baseline).set_params(fold=fold, random_state=self.baseline.random_state + fold).fit(X, y)
             for fold in range(INNER_FOLDS)
         ]
-        self.classes_ = self.models_[0].classes_
         return self
 
-    def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
-        check_is_fitted(self)
-        return np.mean([model.predict_proba(X) for model in self.models_], axis=0)
+    def _fitted(self) -> list[Baseline]:
+        return self.models_

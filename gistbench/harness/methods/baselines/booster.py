@@ -30,7 +30,7 @@ class Patience:
 
 
 class Watch(NamedTuple):
-    """Rows to compute the log loss of after each round. A fit leaves its best round in `patience`."""
+    """Rows to compute the loss of after each round. A fit leaves its best round in `patience`."""
 
     X: pd.DataFrame
     y: np.ndarray

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from gistbench._targets import CLASSES
 from gistbench.harness.methods.baselines.baseline import categorical_positions
 from gistbench.harness.methods.baselines.booster import Booster, Watch
 from gistbench.harness.methods.hardware import n_threads
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 # On long tables TabArena's fixed patience falls to 20, and it relies on the part that grows with the best round.
 LEAST_PATIENCE = 100
 TIMED_ROUNDS = 20
+LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "regression": "RMSE"}
 
 
 class CatBoost(Booster):
@@ -44,11 +46,10 @@ class CatBoost(Booster):
     def _boost(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], rounds: int, watch: Watch | None) -> Any:
         import catboost
 
-        is_binary = len(self.classes_) == 2
         # CatBoost's defaults, spelled out because it lowers both in a fit of under 200 rounds, as a refit may be.
-        steady = {"max_ctr_complexity": 4, "leaf_estimation_iterations": 10 if is_binary else 1}
-        model = catboost.CatBoostClassifier(
-            loss_function="Logloss" if is_binary else "MultiClass",
+        steady = {"max_ctr_complexity": 4, "leaf_estimation_iterations": 10 if self.problem_type == "binary" else 1}
+        model = (catboost.CatBoostClassifier if self.kind == CLASSES else catboost.CatBoostRegressor)(
+            loss_function=LOSSES[self.problem_type],
             iterations=rounds,
             random_seed=self.random_state,
             thread_count=n_threads(),
@@ -76,8 +77,9 @@ class CatBoost(Booster):
         now = time.monotonic()
         return max(1, int(TIMED_ROUNDS * (deadline - now) / (now - started)))
 
-    def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
-        return self.model_.predict_proba(_pool(X), ntree_end=self.n_rounds_, thread_count=n_threads())
+    def _predict(self, X: pd.DataFrame) -> np.ndarray:
+        predict = self.model_.predict_proba if self.kind == CLASSES else self.model_.predict
+        return predict(_pool(X), ntree_end=self.n_rounds_, thread_count=n_threads())
 
 
 def _pool(X: pd.DataFrame, y: np.ndarray | None = None) -> Any:

@@ -39,8 +39,10 @@ class LightGBM(Booster):
     def _boost(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], rounds: int, watch: Watch | None) -> Any:
         import lightgbm
 
-        n_classes = len(self.classes_)
-        task = {"objective": "binary"} if n_classes == 2 else {"objective": "multiclass", "num_class": n_classes}
+        task = {
+            "objective": self.problem_type,
+            "num_class": len(self.classes_) if self.problem_type == "multiclass" else 1,
+        }
         # Unless told, LightGBM picks its histogram layout by timing both, which can change the trees.
         fixed = {"deterministic": True, "force_col_wise": True, "verbosity": -1, "num_threads": n_threads()}
         settings = {**task, **fixed, "seed": self.random_state, **settings}
@@ -55,5 +57,5 @@ class LightGBM(Booster):
         holdout = train.create_valid(watch.X.to_numpy(np.float64), watch.y)
         return lightgbm.train(settings, train, rounds, valid_sets=[holdout], callbacks=[stop_when_told])
 
-    def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
+    def _predict(self, X: pd.DataFrame) -> np.ndarray:
         return self.model_.predict(X.to_numpy(np.float64), num_iteration=self.n_rounds_, num_threads=n_threads())

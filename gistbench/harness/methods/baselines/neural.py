@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gistbench._targets import CLASSES
 from gistbench.harness.methods.baselines.baseline import Baseline, categorical_positions, has_passed, inner_holdout
 from gistbench.harness.methods.hardware import n_threads, resolve_device
 
@@ -41,7 +42,7 @@ class NeuralBaseline(Baseline):
 
     @abstractmethod
     def _network(self, **settings: Any) -> Any:
-        """pytabkit's unfitted classifier."""
+        """pytabkit's unfitted estimator."""
 
     def _train(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], deadline: float | None) -> Any:
         from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -51,12 +52,13 @@ class NeuralBaseline(Baseline):
         self.flags_ = list(numbers.columns[numbers.isin([0, 1]).all()])
         rows = inner_holdout(y, self.fold)
         # Unlike its trees, TabArena's networks stop on the metric that they are scored by.
-        by_auc = len(self.classes_) == len(np.unique(y[rows.test])) == 2
+        by_auc = self.problem_type == "binary" and len(np.unique(y[rows.test])) == 2
+        metric = "1-auc_ovr_alt" if by_auc else self.multiclass_metric
         network = self._network(
             device=_device_name(self.device),
             n_threads=n_threads(),
             random_state=self.random_state,
-            val_metric_name="1-auc_ovr_alt" if by_auc else self.multiclass_metric,
+            val_metric_name=metric if self.kind == CLASSES else "rmse",
             **settings,
         )
         # Lightning announces its hardware and its sponsors at every fit.
@@ -71,9 +73,9 @@ class NeuralBaseline(Baseline):
         with register_optimizer_step_post_hook(keep_deadline), _without_noise():
             return network.fit(self._filled(X), y, val_idxs=rows.test)
 
-    def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
+    def _predict(self, X: pd.DataFrame) -> np.ndarray:
         with _without_noise():
-            return self.model_.predict_proba(self._filled(X))
+            return (self.model_.predict_proba if self.kind == CLASSES else self.model_.predict)(self._filled(X))
 
     def _filled(self, X: pd.DataFrame) -> pd.DataFrame:
         """As in TabArena, flags are categories, which spares them the embedding of numbers."""

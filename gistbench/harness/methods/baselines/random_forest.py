@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from gistbench._targets import CLASSES
 from gistbench.harness.methods.baselines.baseline import Baseline
 from gistbench.harness.methods.hardware import n_threads
 
@@ -17,10 +18,10 @@ class RandomForest(Baseline):
     uses_holdout = False
 
     def _train(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], deadline: float | None) -> Any:
-        from sklearn.ensemble import RandomForestClassifier
+        from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
-        forest = RandomForestClassifier(random_state=self.random_state, n_jobs=n_threads(), **settings)
-        return forest.fit(X.to_numpy(np.float64), y)
+        forest = RandomForestClassifier if self.kind == CLASSES else RandomForestRegressor
+        return forest(random_state=self.random_state, n_jobs=n_threads(), **settings).fit(X.to_numpy(np.float64), y)
 
-    def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
-        return self.model_.predict_proba(X.to_numpy(np.float64))
+    def _predict(self, X: pd.DataFrame) -> np.ndarray:
+        return (self.model_.predict_proba if self.kind == CLASSES else self.model_.predict)(X.to_numpy(np.float64))

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from gistbench._targets import CLASSES
 from gistbench.harness.methods.baselines.neural import NeuralBaseline
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class RealMLP(NeuralBaseline):
         return {"sq_mom": 1 - settings.pop("one_minus_sq_mom"), **settings, **FIXED_IN_SEARCH}
 
     def _network(self, **settings: Any) -> Any:
-        from pytabkit import RealMLP_TD_Classifier
+        from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
 
         patience = {"early_stopping_additive_patience": 40, "early_stopping_multiplicative_patience": 3}
-        return RealMLP_TD_Classifier(**patience | settings)
+        return (RealMLP_TD_Classifier if self.kind == CLASSES else RealMLP_TD_Regressor)(**patience | settings)

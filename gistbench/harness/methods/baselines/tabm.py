@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from gistbench._targets import CLASSES
 from gistbench.harness.methods.baselines.neural import NeuralBaseline
 
 if TYPE_CHECKING:
@@ -38,6 +39,6 @@ class TabM(NeuralBaseline):
         }
 
     def _network(self, **settings: Any) -> Any:
-        from pytabkit import TabM_D_Classifier
+        from pytabkit import TabM_D_Classifier, TabM_D_Regressor
 
-        return TabM_D_Classifier(**settings)
+        return (TabM_D_Classifier if self.kind == CLASSES else TabM_D_Regressor)(**settings)

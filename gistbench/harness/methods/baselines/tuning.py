@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
+from gistbench._targets import CLASSES
 from gistbench.harness.data.splits import Split, stratified_folds
 from gistbench.harness.data.suite import ScoringRule
-from gistbench.harness.methods.baselines.baseline import Baseline, Classifier, has_passed
+from gistbench.harness.methods.baselines.baseline import Baseline, Wrapper, has_passed
 
 TRIALS = 30
 SECONDS = 1200
@@ -19,7 +19,7 @@ N_HOLDOUTS = 3
 SCORING = ScoringRule("float64", floor=1e-15)
 
 
-class Tuned(Classifier):
+class Tuned(Wrapper):
     """`fit` searches within the rows that it is given. The first trial is the baseline's defaults.
 
     The search ends after `trials` trials or `seconds` seconds; a trial that is cut short does not count.
@@ -31,15 +31,13 @@ class Tuned(Classifier):
         self.seconds = seconds
 
     def fit(self, X: pd.DataFrame, y: Any) -> Self:
-        _, codes = np.unique(np.asarray(y), return_inverse=True)
+        codes = clone(self.baseline).encode(y)
         self.search_ = self.search(X, codes, stratified_folds(codes, 5)[:N_HOLDOUTS])
         self.best_ = self.with_settings(self.search_["settings"]).fit(X, y)
-        self.classes_ = self.best_.classes_
         return self
 
-    def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
-        check_is_fitted(self)
-        return self.best_.predict_proba(X)
+    def _fitted(self) -> list[Baseline]:
+        return [self.best_]
 
     def with_settings(self, settings: dict[str, Any]) -> Baseline:
         return clone(self.baseline).set_params(settings=settings)
@@ -68,12 +66,13 @@ class Tuned(Classifier):
         errors = []
         for rows in holdouts:
             model = self.with_settings(settings).fit(X.iloc[rows.train], y[rows.train], deadline)
-            probabilities = np.zeros((len(rows.test), y.max() + 1))
-            probabilities[:, model.classes_] = model.predict_proba(X.iloc[rows.test])
-            if not np.isfinite(probabilities).all():
+            predicted, score = model.outputs(X.iloc[rows.test]), SCORING.for_kind(self.kind).error
+            if not np.isfinite(predicted).all():
                 # Training diverged under these settings.
                 return np.inf
-            # AUC is undefined on a holdout that lacks a very rare class.
-            score = SCORING.error if len(np.unique(y[rows.test])) > 1 else SCORING.log_loss
-            errors.append(score(y[rows.test], probabilities))
+            if self.kind == CLASSES:
+                predicted = predicted @ np.eye(y.max() + 1)[model.classes_]
+                # AUC is undefined on a holdout that lacks a very rare class.
+                score = score if len(np.unique(y[rows.test])) > 1 else SCORING.log_loss
+            errors.append(score(y[rows.test], predicted))
         return float(np.mean(errors))

@@ -12,6 +12,12 @@ from gistbench.harness.methods.hardware import n_threads
 if TYPE_CHECKING:
     from optuna import Trial
 
+OBJECTIVES: dict[str, dict[str, Any]] = {
+    "binary": {"objective": "binary:logistic", "eval_metric": "logloss"},
+    "multiclass": {"objective": "multi:softprob", "eval_metric": "mlogloss"},
+    "regression": {"objective": "reg:squarederror", "eval_metric": "rmse"},
+}
+
 
 class XGBoost(Booster):
     library = "xgboost"
@@ -35,9 +41,9 @@ class XGBoost(Booster):
     def _boost(self, X: pd.DataFrame, y: np.ndarray, settings: dict[str, Any], rounds: int, watch: Watch | None) -> Any:
         import xgboost
 
-        task: dict[str, Any] = {"objective": "binary:logistic", "eval_metric": "logloss"}
-        if len(self.classes_) > 2:
-            task = {"objective": "multi:softprob", "eval_metric": "mlogloss", "num_class": len(self.classes_)}
+        task = OBJECTIVES[self.problem_type]
+        if self.problem_type == "multiclass":
+            task = task | {"num_class": len(self.classes_)}
         settings = {**task, "nthread": n_threads(), "seed": self.random_state, **settings}
         if watch is None:
             return xgboost.train(settings, _matrix(X, y), rounds)
@@ -50,7 +56,7 @@ class XGBoost(Booster):
         evals = [(_matrix(watch.X, watch.y), "holdout")]
         return xgboost.train(settings, _matrix(X, y), rounds, evals=evals, verbose_eval=False, callbacks=[Stop()])
 
-    def _probabilities(self, X: pd.DataFrame) -> np.ndarray:
+    def _predict(self, X: pd.DataFrame) -> np.ndarray:
         return self.model_.predict(_matrix(X), iteration_range=(0, self.n_rounds_))
 
 
