@@ -55,6 +55,8 @@ def paired(study: Study) -> Iterator[Table]:
         )
         if any(contest.result.n_seeds > 1 for contest in contests):
             caption += " Wins are of the mean over seeds, so their interval leaves out the noise between seeds."
+        if any(contest.pair.rests_on_one_seed for contest in contests):
+            caption += " With one training seed, the figures are of those checkpoints, and not of the method."
         if len(contests) > 1:
             caption += f" The change's interval, p and Detect. are corrected for {len(contests)} pairs."
         title = titled("Paired comparison", where) + (" (partial)" if data["partial"].any() else "")

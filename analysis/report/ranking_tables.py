@@ -19,8 +19,6 @@ _SCORES = {
     "coverage": ("Cover.", ".3f", None),
 }
 _COSTS = ["time_train_s", "time_infer_s", "calibration_error"]
-# With fewer, a method often wins or loses every split of a resample, and its Elo has no bound.
-_FEW_DATASETS = 10
 
 
 def ranked_table(title: str, ranking: Ranking, data: pd.DataFrame, columns: list[Cells], caption: str) -> Table:
@@ -48,17 +46,16 @@ def leaderboards(study: Study) -> Iterator[Table]:
             *score_columns(data, ranking.shared),
             numbers("Improv. %", 100 * data["improvability"], ".2f", "min"),
             numbers("Rank", data["rank"], ".2f", "min"),
-            intervals("Elo", data, "elo", ".0f"),
         ]
-        caption = (
-            f"Lower improvability and rank are better. Elo sets {anchor_of(ranking.board.index) or 'the mean'} at 1000."
-        )
+        caption = "Lower improvability and rank are better."
+        if (is_bounded := data["elo_low"].notna()).any():
+            columns.append(intervals("Elo", data.assign(elo=data["elo"].where(is_bounded)), "elo", ".0f"))
+            caption += f" Elo sets {anchor_of(ranking.board.index) or 'the mean'} at 1000"
+            caption += "." if is_bounded.all() else ", and is left out where the data do not bound it."
         if data["relative_rmse"].notna().any():
             caption += " Rel. scores are geometric means, as shares of the RMSE of predicting the mean."
         if data["coverage"].notna().any():
             caption += " Cover. is the share of targets within the 80% interval."
-        if len(ranking.shared.datasets) < _FEW_DATASETS:
-            caption += " On so few datasets it means little."
         if ranking.shared.unverified:
             caption += f" The scores of {listed(ranking.shared.unverified)} do not record their data and splits."
         if data["win_rate"].notna().any():

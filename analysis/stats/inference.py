@@ -1,14 +1,17 @@
 """Intervals and tests, on arrays. docs/reports.md gives the reasons for each choice."""
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import ndtri, stdtrit
+from scipy.special import chdtri, ndtr, ndtri, stdtrit
+
+from gistbench._targets import even_levels
 
 ALPHA = 0.05
 POWER = 0.8
@@ -22,7 +25,9 @@ class Estimate:
 
     mean: float
     parts: tuple[tuple[float, int], ...] = ()
-    correction: float = 1.0  # for being one of several tests: the p-value grows, and the level shrinks, by this factor
+    # How many tests it is one of: the p-value grows, and the level shrinks, by this factor (Bonferroni). Holm's steps
+    # would reject a little more, but have no intervals that hold jointly and agree with them.
+    correction: float = 1.0
 
     def margin(self, tail: float | None = None) -> float:
         """Banerjee's (1961) margin: each part gets its own t quantile. With one part this is the usual t-interval.
@@ -39,10 +44,13 @@ class Estimate:
     def interval(self) -> tuple[float, float]:
         return self.mean - self.margin(), self.mean + self.margin()
 
-    @property
-    def detectable(self) -> float:
-        """The smallest true mean that the test would find with probability `POWER`."""
-        return self.margin() + self.margin(1 - POWER)
+    def detectable(self, evidence: Iterable[float]) -> float:
+        """The smallest true mean that the test would find with probability `POWER`.
+
+        `evidence` has the degrees of freedom with which each part's variance is known.
+        """
+        tail, parts = ALPHA / 2 / self.correction, zip(self.parts, evidence, strict=True)
+        return math.sqrt(sum(variance * _reach(freedom, known, tail) ** 2 for (variance, freedom), known in parts))
 
     @cached_property
     def p_value(self) -> float:
@@ -58,6 +66,22 @@ class Estimate:
         lowest = math.log(_SMALLEST_P)
         alone = _SMALLEST_P if excess(lowest) <= 0 else math.exp(brentq(excess, lowest, 0.0))
         return min(alone * self.correction, 1.0)
+
+
+@cache
+def _reach(freedom: int, known: float, tail: float) -> float:
+    """The true mean, in estimated standard errors, that a t-test finds with probability `POWER`.
+
+    Were the error known, this would be the noncentral t's parameter. But an estimate from a few seeds is mostly too
+    small, so the power is averaged over its law too, which has `known` degrees of freedom.
+    """
+
+    def deviations(count: float) -> np.ndarray:
+        return np.ones(1) if math.isinf(count) else np.sqrt(chdtri(count, even_levels(200)) / count)
+
+    estimates, margins = deviations(known), -stdtrit(freedom, tail) * deviations(freedom)[:, None]
+    enough = (margins.max() + 10) / estimates.min()
+    return brentq(lambda reach: ndtr(reach * estimates - margins).mean() - POWER, 0, enough)
 
 
 @dataclass(frozen=True)
@@ -104,28 +128,23 @@ class Spread:
 
     def detectable(self, n_seeds: int | None = None, correction: float = 1.0) -> float:
         """A few seeds often agree by luck better than the interaction allows, which must not flatter the design."""
+        if self.n_units < 2:
+            return math.nan
+        evidence = [count - 1 for count in (self.n_seeds, self.n_units) if count > 1]
         floored = replace(self, seeds=max(self.seeds, 0.0), units=max(self.units, 0.0))
-        return floored.estimate(n_seeds, correction).detectable
+        least = floored.estimate(n_seeds, correction).detectable([math.inf] * len(evidence))
+        return max(self.estimate(n_seeds, correction).detectable(evidence), least)
 
     def seeds_needed(self, size: float, correction: float = 1.0) -> float:
         """The fewest with which a true mean of `size` is detectable; infinite if the units alone hide it."""
         if min(self.n_seeds, self.n_units) < 2:
             return math.nan
-        enough = (n for n in range(2, _MOST_SEEDS) if self.detectable(n, correction) <= size)
-        return next(enough, math.inf)
+        fewest = bisect_left(range(_MOST_SEEDS), True, lo=2, key=lambda n: self.detectable(n, correction) <= size)
+        return fewest if fewest < _MOST_SEEDS else math.inf
 
 
 def estimate_mean(values: np.ndarray) -> Estimate:
     return Spread.of(values).estimate()
-
-
-def holm_factors(p_values: Sequence[float]) -> np.ndarray:
-    """What Holm's method multiplies each p-value by. A NaN stands for a test that was not made, and does not count."""
-    p = np.asarray(p_values, dtype=float)
-    order = np.argsort(p)[: np.isfinite(p).sum()]
-    factors = np.full_like(p, np.nan)
-    factors[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)) / p[order]
-    return factors
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:

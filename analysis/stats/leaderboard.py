@@ -15,7 +15,10 @@ ANCHORS = ("random-forest", "RF (default)")  # our name for a default random for
 _BASE_RATING = 1000
 _POINTS_PER_LOGIT = 400 / np.log(10)
 _RESAMPLES = 200
-# TabArena's penalty (logistic regression with C = 1e6, in base 10). It keeps a method that never loses finite.
+# Fewer datasets are too few to resample, and seldom bound a rating: see benchmarks/verdicts.py.
+FEWEST_FOR_ELO = 10
+_FIRM_POINTS = 10
+# TabArena's penalty (logistic regression with C = 1e6, in base 10).
 _RIDGE = 1e-6 / np.log(10) ** 2
 
 
@@ -35,7 +38,7 @@ def leaderboard(results: pd.DataFrame) -> pd.DataFrame:
         `improvability` (a fraction), `rank`, `elo`, `elo_low`, `elo_high`, `n_datasets` and `n_splits`. Of regression
         datasets, `relative_rmse` and `relative_crps` are geometric means, as shares of the RMSE of predicting the mean,
         and `coverage` is that of 80% intervals.
-        Whatever was left out is logged as a warning.
+        Elo is NaN where the data do not bound it. Whatever was left out is logged as a warning.
     """
     rows, notes = checked(results)
     scores = Scores(rows)
@@ -81,38 +84,46 @@ def dataset_ranks(shared: Shared) -> pd.DataFrame:
 
 
 def elo_ratings(ranks: pd.DataFrame) -> pd.DataFrame:
-    """Ratings and 95% intervals from mean ranks, datasets by methods.
+    """Ratings and 95% intervals from mean ranks, datasets by methods. NaN for those that the data do not bound.
 
-    Every pair meets on every split, so a method's wins, ties counting half, are all that the likelihood needs,
-    and its rank gives them.
+    Where some methods never lose to the rest, be it only in a few resamples, the likelihood has no maximum, and the
+    figure is the penalty's. So each must stay put under another penalty.
     """
+    ratings, check = (_penalised_elo(ranks, ridge) for ridge in (_RIDGE, 10 * _RIDGE))
+    is_firm = np.abs(ratings - check) < _FIRM_POINTS
+    is_firm[1:] = is_firm.all(axis=0)
+    return pd.DataFrame(np.where(is_firm, ratings, np.nan).T, ranks.columns, ["elo", "elo_low", "elo_high"])
+
+
+def _penalised_elo(ranks: pd.DataFrame, ridge: float) -> np.ndarray:
+    """Every pair meets on every split, so the likelihood needs only each method's wins, which its rank gives."""
     n_datasets, n_methods = ranks.shape
     wins = n_methods - ranks.to_numpy()
-    strength = _fit(wins.sum(axis=0), n_datasets, np.zeros(n_methods))
+    strength = _fit(wins.sum(axis=0), n_datasets, np.zeros(n_methods), ridge)
     bounds = np.full((2, n_methods), np.nan)
-    if n_datasets > 1:
+    if n_datasets >= FEWEST_FOR_ELO and n_methods > 1:
         draws = np.random.default_rng(0).multinomial(n_datasets, np.full(n_datasets, 1 / n_datasets), _RESAMPLES)
-        bounds = np.quantile([_fit(total, n_datasets, strength) for total in draws @ wins], [0.025, 0.975], axis=0)
+        fits = [_fit(total, n_datasets, strength, ridge) for total in draws @ wins]
+        bounds = np.quantile(fits, [0.025, 0.975], axis=0)
     # Anchoring after the bootstrap keeps the anchor's own uncertainty out of everybody else's interval.
     anchor = anchor_of(ranks.columns)
     origin = strength[ranks.columns.get_loc(anchor)] if anchor else 0.0
-    ratings = _BASE_RATING + _POINTS_PER_LOGIT * (np.vstack([strength, bounds]) - origin)
-    return pd.DataFrame(ratings.T, ranks.columns, ["elo", "elo_low", "elo_high"])
+    return _BASE_RATING + _POINTS_PER_LOGIT * (np.vstack([strength, bounds]) - origin)
 
 
 def anchor_of(methods: pd.Index) -> str | None:
     return next((name for name in ANCHORS if name in methods), None)
 
 
-def _fit(wins: np.ndarray, meetings: int, start: np.ndarray) -> np.ndarray:
+def _fit(wins: np.ndarray, meetings: int, start: np.ndarray, ridge: float) -> np.ndarray:
     """Newton's method on log strengths, centred on zero. A general optimiser is too slow to run 200 times."""
     strength = start.copy()
     for _ in range(500):
         beats = expit(strength[:, None] - strength)
-        gradient = wins - meetings * (beats.sum(axis=1) - 0.5) - _RIDGE * strength
+        gradient = wins - meetings * (beats.sum(axis=1) - 0.5) - ridge * strength
         spread = meetings * beats * beats.T
         # The constant term pins the mean, along which the likelihood is flat.
-        curvature = np.diag(spread.sum(axis=1) + _RIDGE) - spread + 1
+        curvature = np.diag(spread.sum(axis=1) + ridge) - spread + 1
         step = np.linalg.solve(curvature, gradient)
         longest = np.abs(step).max()
         # A full step overshoots where one method nearly always wins.

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from analysis.stats.curves import training_gain
-from analysis.stats.effect import as_change, beats_chance, estimate_effect, log_ratios, spread_of, wins_losses_ties
-from analysis.stats.inference import ALPHA, Estimate, Spread, holm_factors, wilson_interval
+from analysis.stats.effect import as_change, beats_chance, log_ratios, spread_of, wins_losses_ties
+from analysis.stats.inference import ALPHA, Estimate, Spread, wilson_interval
 from analysis.stats.pairing import Pair, find_pairs
 from analysis.stats.scores import Scores, Shared, checked, tasks_of, unnested_tuning
 from analysis.stats.variants import Identity, edited_networks, find_variant, require_variant
@@ -64,25 +64,21 @@ def require_comparable(models: Mapping[str, Identity], names: Sequence[str]) -> 
 
 
 def compare(scores: Scores, family: Sequence[tuple[Pair, Shared]]) -> list[PairedComparison]:
-    """Judge several pairs at once, with Holm's correction across them."""
-    factors = holm_factors([estimate_effect(shared, pair.a.methods, pair.b.methods).p_value for pair, shared in family])
-    n_tests = int(np.isfinite(factors).sum())
-    return [_judge(scores, *view, float(factor), n_tests) for view, factor in zip(family, factors, strict=True)]
+    """Judge several pairs at once, with Bonferroni's correction for those that can be tested."""
+    n_tests = sum(spread_of(shared, pair.a.methods, pair.b.methods).n_units > 1 for pair, shared in family)
+    return [_judge(scores, *view, max(n_tests, 1)) for view in family]
 
 
-def _judge(scores: Scores, pair: Pair, shared: Shared, correction: float, n_tests: int) -> PairedComparison:
+def _judge(scores: Scores, pair: Pair, shared: Shared, n_tests: int) -> PairedComparison:
     a, b = pair.a, pair.b
     spread = spread_of(shared, a.methods, b.methods)
-    # The interval is as much wider as the p-value is larger, so that the two cannot disagree.
-    effect = spread.estimate(correction=correction)
+    effect = spread.estimate(correction=n_tests)
     wins, losses, ties = wins_losses_ties(shared, a.methods, b.methods)
     n_datasets = len(shared.datasets)
     change, low, high = as_change(effect)
     several_suites = shared.failures.index.get_level_values("suite").nunique() > 1
     at_chance = tuple(side.name for side in (a, b) if not beats_chance(shared, side.methods))
-    # A change that only this pair has must pass the strictest of Holm's steps.
-    strictest = max(n_tests, 1)
-    seeds = spread.seeds_needed(-math.log1p(-TARGET_CHANGE), strictest)
+    seeds = math.nan if pair.rests_on_one_seed else spread.seeds_needed(-math.log1p(-TARGET_CHANGE), n_tests)
     gains = [training_gain(scores, side) for side in (a, b)]
     comparison = PairedComparison(
         a=a.name,
@@ -95,7 +91,7 @@ def _judge(scores: Scores, pair: Pair, shared: Shared, correction: float, n_test
         change=change,
         change_interval=(low, high),
         p_value=effect.p_value,
-        detectable=-math.expm1(-spread.detectable(correction=strictest)),
+        detectable=-math.expm1(-spread.detectable(correction=n_tests)),
         n_datasets=n_datasets,
         n_splits=len(shared.errors),
         n_seeds=max(len(side.runs) if side["arm"] else 0 for side in (a, b)),
@@ -124,10 +120,12 @@ def _seconds_a_seed(pair: Pair, scores: Scores) -> float:
 def _outcome(pair: Pair, shared: Shared, effect: Estimate) -> Finding:
     if math.isnan(effect.p_value):
         return "no verdict"
+    if effect.p_value < ALPHA and not _survives_failures(pair, shared, effect):
+        return "no verdict"
+    if pair.rests_on_one_seed:
+        return "one seed cannot tell"
     if effect.p_value >= ALPHA:
         return "no detectable difference"
-    if not _survives_failures(pair, shared, effect):
-        return "no verdict"
     return "better" if effect.mean < 0 else "worse"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from analysis.stats.variants import VARIANT, Identity, Variant, shown
+from analysis.stats.variants import TRAINING, VARIANT, Identity, Variant, shown
 from analysis.wording import listed
 from gistbench._errors import UserError
 
@@ -54,6 +54,18 @@ class Pair:
     @property
     def methods(self) -> list[str]:
         return [*self.a.methods, *self.b.methods]
+
+    @property
+    def rests_on_one_seed(self) -> bool:
+        """Whether two ways to train are compared, and the luck of one side's only run could be all of the gap.
+
+        Not so for one run that is scored in two ways, nor for checkpoints of two networks, named by their labels.
+        """
+        a, b = self.a, self.b
+        if not (a["arm"] and b["arm"]) or min(len(a.runs), len(b.runs)) > 1:
+            return False
+        is_one_run = list(a.runs) == list(b.runs) and all(a[name] == b[name] for name in TRAINING)
+        return not is_one_run and (bool(self.varied) or a["arch"] == b["arch"])
 
     def mismatches(self) -> list[str]:
         """All that differs between the two, other than what was asked for."""

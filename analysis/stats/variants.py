@@ -13,8 +13,9 @@ import pandas as pd
 from analysis.wording import listed
 from gistbench._errors import UserError
 
+TRAINING = ("arm", "arch", "recipe", "beta", "arm_code", "code_digest")
 # Models are seeds of one variant only if they agree in all of these, and in their inference settings.
-VARIANT = ("arm", "arch", "recipe", "beta", "arm_code", "code_digest", "network_code")
+VARIANT = (*TRAINING, "network_code")
 _DIGESTS = ("network_code", "arch_code", "recipe", "arm_code", "code_digest", "loss_code", "prior_code", "parent")
 # Among a checkpoint's settings, these say what was run and not how.
 _NOT_INFERENCE = ("kind", "weights", "reruns", "libraries", "network_code")

@@ -9,7 +9,7 @@ from analysis.stats.curves import cost_ratios
 from analysis.stats.pairing import Pair
 from analysis.wording import counted, listed
 
-Finding = Literal["better", "worse", "no detectable difference", "no verdict"]
+Finding = Literal["better", "worse", "no detectable difference", "one seed cannot tell", "no verdict"]
 # What a change to a prior or a loss is usually worth.
 TARGET_CHANGE = 0.01
 # A change to a prior seldom moves the error by more than this share of what all of training does.
@@ -80,12 +80,14 @@ def _finding(result: PairedComparison, n_pairs: int, guessing: str) -> str:
     low, high = result.change_interval
     p = "p < 0.001" if result.p_value < 0.001 else f"p = {result.p_value:.3f}"
     if n_pairs > 1:
-        p += f" after Holm's correction of both for {n_pairs} pairs"
+        p += f" after Bonferroni's correction of both for {n_pairs} pairs"
     measured += f" (95% interval {low:+.1%} to {high:+.1%}, {p})"
     return {
         "better": f"{b} is better than {a}: its {measured}",
         "worse": f"{b} is worse than {a}: its {measured}",
         "no detectable difference": f"No detectable difference between {b} and {a}: the former's {measured}",
+        "one seed cannot tell": f"One training seed cannot tell whether {b} is better or worse than {a}, since two "
+        f"seeds of one recipe often differ detectably. Between these checkpoints, the former's {measured}",
         "no verdict": f"No verdict on {b} against {a}: its {measured}, "
         "but the gap does not hold once failures count as losses",
     }[result.outcome]
@@ -102,7 +104,7 @@ def _failures(result: PairedComparison) -> str:
 
 
 def _scope(result: PairedComparison) -> str:
-    if not result.n_seeds or math.isnan(result.p_value):
+    if not result.n_seeds or math.isnan(result.p_value) or result.outcome == "one seed cannot tell":
         return ""
     if result.n_seeds == 1:
         return "with one training seed, this speaks of these checkpoints only, not of the method"
@@ -128,6 +130,8 @@ def _caveats(result: PairedComparison, pair: Pair, guessing: str) -> list[str]:
 
 
 def _power(result: PairedComparison) -> str:
+    if result.outcome == "one seed cannot tell":
+        return "For a verdict, train four or more seeds of each"
     found = f"The smallest change that this would find four times in five is {result.detectable:.1%}"
     if math.isnan(result.seeds_needed) or result.detectable <= TARGET_CHANGE:
         return found

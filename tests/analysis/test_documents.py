@@ -85,7 +85,7 @@ def test_the_page_stands_alone_and_fits_wide_and_narrow_screens(awkward, browser
     assert each("b, i, u, script", "e.outerHTML") == []
     assert all(each("[src], [href]", "/^(data:|#)/.test(e.getAttribute('src') ?? e.getAttribute('href'))"))
     assert each("img", "e.naturalWidth > 0") == [True] * 3
-    assert each("h1 + .verdict p", "e.textContent")[0].startswith("a_b&c is worse than <b>")
+    assert each("h1 + .verdict p", "e.textContent")[0].startswith("One training seed cannot tell whether a_b&c is")
     assert len(each("table", "1")) == len(awkward.every_table)
     cells = each("td", "e.textContent")
     assert set(NAMES) <= set(cells)

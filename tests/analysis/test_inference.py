@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from analysis.stats.effect import estimate_effect, noise_sources
-from analysis.stats.inference import Spread, estimate_mean, holm_factors
+from analysis.stats.inference import Estimate, Spread, estimate_mean
 from analysis.stats.scores import Shared
 
 TRIALS = 1000
@@ -39,11 +40,22 @@ def test_seed_effects_raise_false_alarms_unless_their_variance_is_counted():
     assert coverage(map(estimate_mean, null.mean(axis=1, keepdims=True)), 0) < 0.85
 
 
-@pytest.mark.parametrize(("n_seeds", "seed_sd"), [(1, 0), (4, 0.005), (5, 0.03)])
-def test_the_detectable_effect_is_found_about_four_times_in_five(n_seeds, seed_sd):
+@pytest.mark.parametrize("freedom", [1, 2, 3, 30])
+def test_with_a_known_variance_the_detectable_effect_is_the_noncentral_t_s(freedom):
+    size = Estimate(0, ((4.0, freedom),)).detectable([np.inf])
+    assert stats.nct.sf(stats.t.isf(0.025, freedom), freedom, size / 2) == pytest.approx(0.8, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("n_seeds", "seed_sd", "most"), [(1, 0, 0.84), (2, 0.1, 0.84), (3, 0.1, 0.84), (4, 0.1, 0.84), (4, 0.005, 0.9)]
+)
+def test_the_printed_detectable_effect_is_found_four_times_in_five(n_seeds, seed_sd, most):
     null = draw_ratios(n_seeds, seed_sd)
-    size = np.sqrt(np.mean([Spread.of(trial).detectable() ** 2 for trial in null]))
-    assert 1 - coverage(map(estimate_mean, null + size), 0) == pytest.approx(0.8, abs=0.05)
+    printed = np.array([Spread.of(trial).detectable() for trial in null[::2]])
+    lows = np.array([estimate_mean(trial).interval[0] for trial in null[1::2]])
+    powers = (printed[:, None] + lows > 0).mean(axis=1)
+    assert 0.76 <= powers.mean() <= most
+    assert np.median(powers) >= 0.77
 
 
 @pytest.mark.parametrize(("n_seeds", "n_datasets"), [(2, 60), (3, 60), (4, 118), (12, 4)])
@@ -53,11 +65,17 @@ def test_a_placebo_raises_at_most_one_false_alarm_in_twenty(n_seeds, n_datasets,
 
 
 def test_the_seeds_said_to_be_needed_find_the_change_four_times_in_five():
-    truth = Spread(0, 3, 24, seeds=0.03**2, units=0.03**2, interaction=0.03**2)
+    truth = Spread(0, 100, 24, seeds=0.03**2, units=0.03**2, interaction=0.03**2)
     n_seeds = truth.seeds_needed(0.03)
     assert 1 - coverage(map(estimate_mean, draw_ratios(n_seeds, 0.03) + 0.03), 0) == pytest.approx(0.8, abs=0.05)
     # The datasets alone give a standard error of 0.03 / sqrt(24).
     assert truth.seeds_needed(0.015) == np.inf
+
+
+def test_the_seeds_said_to_be_needed_allow_for_a_short_pilot():
+    deviations = np.sqrt(stats.chi2.ppf((np.arange(50) + 0.5) / 50, 2) / 2)
+    counts = np.minimum([Spread(0, 3, 60, seeds=each**2).seeds_needed(1) for each in deviations], 1000)
+    assert 0.78 < stats.nct.sf(stats.t.isf(0.025, counts - 1), counts - 1, np.sqrt(counts)).mean() < 0.85
 
 
 def test_the_sources_of_noise_recover_what_was_planted():
@@ -96,11 +114,6 @@ def test_the_interval_on_one_dataset_allows_for_overlapping_folds(signal):
     assert 0.92 <= coverage((estimate_effect(each, ["a"], ["b"]) for each in shared), truth) <= 0.985
     uncorrected = np.log(errors[:, 1:] / errors[:, :1])
     assert coverage(map(estimate_mean, uncorrected), truth) < 0.8
-
-
-def test_holm_matches_a_case_worked_by_hand():
-    p = [0.04, np.nan, 0.01, 0.03, 0.6]
-    np.testing.assert_allclose(holm_factors(p) * p, [0.09, np.nan, 0.04, 0.09, 0.6])
 
 
 @given(seed=st.integers(0, 2**16), n_seeds=st.integers(1, 4), n_units=st.integers(2, 9), shift=st.floats(-3, 3))

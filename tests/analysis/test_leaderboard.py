@@ -72,10 +72,18 @@ def test_agrees_with_bencheval_on_the_lite_leaderboard_without_its_imputed_score
     assert_agrees(leaderboard(results), bencheval_board(whole, calibration_framework="RF (default)"))
 
 
-def test_a_method_that_never_loses_gets_bencheval_s_finite_elo(frame):
-    results = frame({name: {"x": [error], "y": [error]} for name, error in {"a": 0.1, "b": 0.2, "c": 0.3}.items()})
-    ours = leaderboard(results)["elo"]
-    np.testing.assert_allclose(ours, bencheval_board(results)["elo"][ours.index], atol=1)
+def test_elo_is_left_out_where_the_data_do_not_bound_it(frame, simulate, report):
+    never_loses = frame({name: {"x": [error], "y": [error]} for name, error in {"a": 0.1, "b": 0.2, "c": 0.3}.items()})
+    assert leaderboard(never_loses).loc[["a", "c"], ["elo", "elo_low", "elo_high"]].isna().all(axis=None)
+
+    close = {"a": {}, "b": {}, "random-forest": {}}
+    assert leaderboard(few := simulate(close, n_datasets=3))["elo_low"].isna().all()
+    assert "Elo" not in report(few)[1]
+
+    board = leaderboard(many := simulate(close | {"hopeless": {"shift": 1}}))
+    assert board.loc["hopeless", ["elo", "elo_low", "elo_high"]].isna().all()
+    assert board.loc[list(close), ["elo_low", "elo_high"]].stack().between(700, 1300).sum() == 6
+    assert "left out where the data do not bound it" in " ".join(report(many)[1].split())
 
 
 @settings(max_examples=8)
@@ -87,7 +95,7 @@ def test_ranks_are_conserved_and_row_order_is_irrelevant(frame, seed, n_methods)
     board = leaderboard(results)
     assert board["rank"].sum() == pytest.approx(n_methods * (n_methods + 1) / 2)
     assert board["improvability"].between(0, 1).all()
-    assert (np.diff(board["elo"]) < 1e-3).all()
+    assert (np.diff(board["elo"].dropna()) < 1e-3).all()
     pd.testing.assert_frame_equal(board, leaderboard(results.sample(frac=1, random_state=seed)))
 
 

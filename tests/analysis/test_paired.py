@@ -101,8 +101,7 @@ def test_one_seed_speaks_of_checkpoints_and_a_lucky_seed_does_not_decide(simulat
     }
     results = simulate(runs, n_datasets=30)
     lucky, method = paired_comparison(results, "h0", "g0"), paired_comparison(results, "hard", "gist")
-    assert lucky.outcome == "better"
-    assert "these checkpoints only" in lucky.verdict
+    assert (lucky.outcome, lucky.p_value < 0.001) == ("one seed cannot tell", True)
     assert (method.outcome, method.n_seeds) == ("no detectable difference", 3)
     assert method.change == pytest.approx(np.expm1(-0.05), abs=0.01)
     assert "3 training seeds" in method.verdict
@@ -111,7 +110,7 @@ def test_one_seed_speaks_of_checkpoints_and_a_lucky_seed_does_not_decide(simulat
 def test_arms_are_known_by_their_columns_and_not_by_their_labels(simulate):
     results = simulate({"gist-x": {"arm": "hard"}, "hard-x": {"arm": "gist", "shift": -0.1}})
     result = paired_comparison(results, "hard", "gist")
-    assert (result.a, result.b, result.outcome) == ("gist-x", "hard-x", "better")
+    assert (result.a, result.b, result.wins) == ("gist-x", "hard-x", 12)
 
 
 @pytest.mark.parametrize(

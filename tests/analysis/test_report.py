@@ -25,7 +25,7 @@ def flat(text):
 def test_the_default_report_is_short_and_leads_with_the_verdict(report, trio):
     status, out, err = report(trio, "--compare", "hard", "gist")
     assert (status, err) == (0, "")
-    assert out.startswith("Verdict on tabarena: BETTER\n  gist-t is better than hard-t")
+    assert out.startswith("Verdict on tabarena: ONE SEED CANNOT TELL\n  One training seed cannot tell whether gist-t")
     assert "12/0/0" in out
     assert "Compact models (1.2M parameters), far smaller than the paper's (8.2M and more): gist-t, hard-t." in flat(
         out
@@ -108,7 +108,7 @@ def test_a_verdict_stands_when_no_dataset_is_shared_by_all(report, trio):
     results = trio.assign(dataset=trio["dataset"].mask(trio["method"] == "lightgbm", "other-" + trio["dataset"]))
     status, out, _ = report(results)
     assert status == 0
-    assert "BETTER" in out
+    assert "Verdict on tabarena" in out
     assert "There is no ranking on tabarena" in out
     assert "lightgbm had no result" in flat(out)
 
@@ -123,7 +123,7 @@ def test_suites_are_reported_apart_and_not_corrected_for_each_other(table, simul
     assert set(table(pd.concat(suites), "splits", "--suite", "talent")["suite"]) == {"talent"}
 
 
-def test_holm_s_correction_can_withdraw_a_verdict_and_says_so(table, frame):
+def test_the_correction_for_several_pairs_can_withdraw_a_verdict_and_says_so(table, frame):
     # t = 3.0 on 4 degrees of freedom: p = 0.04 alone, 0.08 as the stronger of two.
     ratios = {"one": -0.01 * (np.arange(5) - 2 + 3 / np.sqrt(2)), "two": 0.01 * (np.arange(5) - 2)}
     errors = {name: {f"d{at}": [0.1 * np.exp(r)] for at, r in enumerate(logs)} for name, logs in ratios.items()}
@@ -133,7 +133,7 @@ def test_holm_s_correction_can_withdraw_a_verdict_and_says_so(table, frame):
     first = table(results, "paired", "--compare", "a", "one", "two").iloc[0]
     assert np.log1p(first["change_high"]) == pytest.approx(0.01 * (stats.t.ppf(1 - 0.05 / 4, 4) - 3) / np.sqrt(2))
     assert first["outcome"] == "no detectable difference"
-    assert "p = 0.080 after Holm's correction" in first["verdict"]
+    assert "p = 0.080 after Bonferroni's correction" in first["verdict"]
 
 
 def test_arms_pair_within_architecture_stage_and_recipe(report, table, simulate):

@@ -132,7 +132,7 @@ def test_a_setting_that_no_model_has_is_refused_with_those_that_differ(simulate)
         paired_comparison(results, "reuse=1", "reuse=2")
 
 
-@pytest.mark.parametrize(("b", "outcome"), [(0.46, "no verdict"), (0.2, "better")])
+@pytest.mark.parametrize(("b", "outcome"), [(0.46, "no verdict"), (0.2, "one seed cannot tell")])
 def test_models_at_chance_are_not_judged_against_each_other(simulate, b, outcome):
     results = simulate({"h": model("hard"), "g": model()}).assign(chance_error=0.5)
     results["metric_error"] = results["method"].map({"h": 0.5, "g": b}) + 0.01 * results["metric_error"]
@@ -150,9 +150,9 @@ def test_the_verdict_says_what_one_percent_would_take(simulate):
         metric_error=results["metric_error"] * np.exp(is_gist * 0.01 * (results["train_seed"] - 1))
     )
     result = paired_comparison(by_seed, "hard", "gist")
-    # A t-test finds one standard deviation four times in five with ten draws.
-    assert (result.seeds_needed, result.minutes_needed) == (10, pytest.approx(30))
-    assert "1% would take about 10 seeds and 3" in result.verdict
+    # Ten draws would find one standard deviation, were that known. Three seeds may well have understated it.
+    assert (result.seeds_needed, result.minutes_needed) == (22, pytest.approx(66))
+    assert "1% would take about 22 seeds and 6" in result.verdict
     by_dataset = results["metric_error"] * np.exp(is_gist * 0.1 * (results["n_rows"] // 1000 % 2))
     assert "no number of seeds" in paired_comparison(results.assign(metric_error=by_dataset), "hard", "gist").verdict
 
