@@ -1,7 +1,7 @@
 """The table of suites."""
 
 from gistbench._errors import UserError
-from gistbench.harness.data.suite import Suite
+from gistbench.harness.data.suite import TASKS, Suite
 from gistbench.harness.data.suites.beyondarena import BEYONDARENA
 from gistbench.harness.data.suites.openml import openml_suite
 from gistbench.harness.data.suites.screen import SCREEN
@@ -21,4 +21,4 @@ def find_suite(name: str, task: str = "classification") -> Suite:
     """`task` is as `--task`."""
     if not is_suite(name):
         raise UserError(f"Unknown suite {name!r}. Choose from: {', '.join(SUITES)}, openml:ID.")
-    return (SUITES.get(name.lower()) or openml_suite(name.lower())).for_task(task)
+    return (SUITES.get(name.lower()) or openml_suite(name.lower(), TASKS[task])).for_task(task)
