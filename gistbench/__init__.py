@@ -20,6 +20,7 @@ _HOMES = {
     "calibrate_noise": "prior.channel",
     "channel_posterior": "prior.channel",
     "load_results": "gistbench.harness.results.loading",
+    "load_predictions": "gistbench.harness.results.predictions",
     "make_model": "gistbench.harness.methods.names",
     "read_table": "gistbench.tables.table",
     "tabarena_model": "gistbench.harness.methods.tabarena_adapter",

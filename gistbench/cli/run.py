@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from gistbench._errors import UserError
 from gistbench.cli import benchmark_arguments as shared
 from gistbench.cli.arguments import count, duration
+from gistbench.cli.documents import require_packages, write_document
 
 if TYPE_CHECKING:
     from gistbench.harness.data.sources import Source
@@ -83,6 +84,7 @@ def run(args: argparse.Namespace) -> int:
     if args.dry_run:
         _print_plan(plan, source)
         return 0
+    _print_leaderboard(plan, args.results.expanduser())
     if failures := plan.failures:
         fit, cause = next(iter(failures.items()))
         logger.error(
@@ -113,6 +115,26 @@ def _suite(args: argparse.Namespace) -> "Suite":
     return table_suite(
         path, table, args.target, args.group, args.time, args.drop, args.group_duplicates, args.as_classes
     )
+
+
+def _print_leaderboard(plan: "Plan", folder: Path) -> None:
+    """Of this run's models and splits. The results are safe by now, so nothing here may fail the run."""
+    from gistbench.harness.results.loading import load_results
+
+    try:
+        require_packages("analysis")
+        from analysis.report.contents import build_report
+        from analysis.report.study import Study
+
+        results = load_results(folder, models=list(plan.methods), suite=plan.request.suite)
+        results = results[results["task"].isin([task for dataset in plan.request.datasets for task in dataset.tasks])]
+        # The leaderboard has an RMSE only as a share of the mean's.
+        in_units = [dataset.problem_type for dataset in plan.request.datasets] == ["regression"]
+        report = build_report(Study(results), ["leaderboard"] + ["datasets"] * in_units)
+    except UserError as error:
+        logger.info("There is no leaderboard: %s", error)
+    else:
+        write_document(report, "text", None)
 
 
 def _print_plan(plan: "Plan", source: "Source") -> None:

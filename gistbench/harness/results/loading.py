@@ -47,8 +47,9 @@ def load_results(
     Returns
     -------
     DataFrame
-        `metric_error` is 1 - AUC for binary problems and log loss for the others, and NaN where `status` is
-        "failed". `docs/formats.md` lists all columns. A file's other columns follow them.
+        `metric_error` is 1 - AUC for binary problems, log loss for multiclass ones and RMSE for regression, and NaN
+        where `status` is "failed".
+        `docs/formats.md` lists all columns. A file's other columns follow them.
     """
     sources = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not sources:
@@ -69,7 +70,10 @@ def load_results(
     results = _choose_methods(results, [models] if isinstance(models, str) else models)
     if len(folders) < len(sources):
         results = _without_repeats(_on_the_newest_data(results))
-    return results.drop(columns=[ASKED, ORIGIN]).sort_values(KEY, ignore_index=True)
+    results = results.drop(columns=[ASKED, ORIGIN]).sort_values(KEY, ignore_index=True)
+    # For `load_predictions`. Unlike a column, this stays out of what a report exports.
+    results.attrs["folders"] = [str(folder.resolve()) for folder in folders]
+    return results
 
 
 def holds_scores(path: Path) -> bool:
