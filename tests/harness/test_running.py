@@ -36,7 +36,7 @@ def wait_until(condition):
 
 def test_scores_are_those_of_make_model_under_scikit_learns_metrics(cli):
     status, out, _ = cli(*TWO, "--splits", 2, "--model", "own.py:linear")
-    assert (status, out) == (0, "")
+    assert (status, "Leaderboard" in out) == (0, True)
     results = load_results()
     assert len(results) == 4
     for row in results.itertuples():
