@@ -1,20 +1,20 @@
-"""From a text file or a sheet to a frame of untyped cells, whose index says which line each row is."""
+"""From a text file, or any list of rows, to a frame of untyped cells, whose index says which line each row is."""
 
 import csv
 import io
 import logging
 import re
 import statistics
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from gistbench._errors import UserError
+from gistbench.tables.notation import is_date
 from gistbench.tables.rows import header_doubt, repeated_headers
 
 logger = logging.getLogger(__name__)
@@ -23,6 +23,8 @@ SEPARATORS = ",;\t|"
 # The separator and the header are found from so many rows.
 SAMPLE_ROWS = 200
 TITLE_LINES = 20
+# The first line that R's write.table writes.
+_QUOTED_NAMES = re.compile(r'"[^"\n]*"( +"[^"\n]*")+ *$', re.MULTILINE)
 _OTHER_LAYOUT = ", or give --sep or --header-line"
 
 # A line's number, and its cells.
@@ -47,10 +49,35 @@ def text_cells(
     path: Path, text: str, sep: str, header_line: int | None, keep_blank: bool = False, remedy: str = _OTHER_LAYOUT
 ) -> pd.DataFrame:
     """`remedy` ends the message about a line that does not fit."""
+    # R puts a backslash before a quote inside quotes. Before a separator it is more likely the end of a folder's name.
+    if text.startswith('"') and re.search(rf'\\"[^"\n{re.escape(sep)}]', text):
+        text = text.replace('\\"', '""')
     try:
-        return _as_frame(path, list(_text_rows(text, sep, header_line, strict=True)), header_line, keep_blank, remedy)
+        rows = list(_text_rows(text, sep, header_line, strict=True))
     except csv.Error as error:
         raise UserError(f"{path}, {error}. Mend the quotes there{remedy}.") from error
+    if _has_row_names([cells for _, cells in rows if cells], sep, is_quoted=text.startswith('"')):
+        line, header = next(row for row in rows if row[1])
+        logger.info("%s: each row has one cell more than line %d, so its first is taken for its name.", path, line)
+        header.insert(0, "")
+    return as_frame(path, rows, header_line, keep_blank, remedy)
+
+
+def _has_row_names(rows: list[list[str]], sep: str, is_quoted: bool) -> bool:
+    """As R writes them: distinct, and with no cell of their own in the header."""
+    header, *body = rows or [[]]
+    if not body or any(len(cells) != len(header) + 1 for cells in body) or not any(cells[-1] for cells in body):
+        return False
+    names = {cells[0] for cells in body}
+    if len(names) < len(body) or "" in names or len({name.isdecimal() for name in names}) > 1:
+        return False
+    if is_all_names(body[0]):  # Then the first line may be a title.
+        return is_quoted and len(header) > 1 and all(map(is_all_names, body[1:2]))
+    # Commas inside numbers that have no quotes add cells too.
+    columns = [*zip(*body[:SAMPLE_ROWS], strict=True)]
+    is_whole = [all(cell.lstrip("-").isdecimal() for cell in column) for column in columns]
+    has_points = any(re.fullmatch(r"-?\d+\.\d+", cell) for column in columns for cell in column)
+    return is_quoted or (len(header) > 1 and (sep != "," or has_points or (True, True) not in pairwise(is_whole)))
 
 
 def read_named_cells(path: Path, needing: Sequence[str], spelling: Callable[[str], str]) -> pd.DataFrame:
@@ -71,76 +98,58 @@ def read_named_cells(path: Path, needing: Sequence[str], spelling: Callable[[str
     raise UserError(f"{path} has no column {fewest_missing[0]!r}. It needs the columns {', '.join(needing)}.")
 
 
-def sheet_cells(path: Path, sheet: str | None, header_line: int | None, keep_blank: bool) -> pd.DataFrame:
-    try:
-        book = pd.ExcelFile(path, engine="openpyxl")
-    except (zipfile.BadZipFile, KeyError, OSError) as error:
-        raise UserError(f"{path} is cut short or is not an xlsx workbook.") from error
-    with book:
-        if sheet is not None and sheet not in book.sheet_names:
-            raise UserError(f"{path} has no sheet {sheet!r}. It has: {', '.join(book.sheet_names)}.")
-        sheets = pd.read_excel(book, [sheet] if sheet else None, header=None, dtype=object, na_filter=False)
-    filled = {name: grid.fillna("") for name, grid in sheets.items() if not grid.empty}
-    # A sheet of notes has no two rows with several cells.
-    tables = {name: grid for name, grid in filled.items() if ((grid != "").sum(axis=1) > 1).sum() > 1} or filled
-    if len(tables) > 1:
-        raise UserError(f"{path} has several sheets: {', '.join(filled)}. Choose one with --sheet.")
-    if len(filled) > 1:
-        logger.info("%s: read sheet %r, the only one with a table. --sheet chooses another.", path, *tables)
-    grid = next(iter(tables.values()), pd.DataFrame())
-    rows = [(line, _stripped(cells)) for line, cells in enumerate(grid.to_numpy().tolist(), 1)]
-    return _as_frame(path, rows[(header_line or 1) - 1 :], header_line, keep_blank, remedy=", or give --header-line")
-
-
 def _text_rows(text: str, sep: str, first_line: int | None, strict: bool) -> Iterator[Row]:
     # What is above the header need not be valid CSV.
     line = n_skipped = (first_line or 1) - 1
     lines = islice(io.StringIO(text), n_skipped, None)
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader = csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
     try:
         for cells in reader:
             line = n_skipped + reader.line_num
-            yield line, _stripped(cells)
+            yield line, [*map(str.strip, cells)]
     except csv.Error as error:
         if strict:
             raise csv.Error(f"after line {line}: {error}") from error
 
 
-def _stripped(cells: list[Any]) -> list[Any]:
-    return [cell.strip() if isinstance(cell, str) else cell for cell in cells]
-
-
-def _n_filled(cells: list[Any]) -> int:
+def n_filled(cells: list[Any]) -> int:
     return len(cells) - cells.count("")
 
 
 def find_separator(path: Path, text: str, header_line: int | None) -> str:
     """The one that cuts the most rows into the same number of cells."""
+    if _QUOTED_NAMES.match(text):
+        return " "
     scores = {}
     for sep in SEPARATORS:
         rows = _text_rows(text, sep, header_line, strict=False)
-        widths = islice((len(cells) for _, cells in rows if _n_filled(cells)), SAMPLE_ROWS)
+        widths = islice((len(cells) for _, cells in rows if n_filled(cells)), SAMPLE_ROWS)
         if common := Counter(width for width in widths if width > 1).most_common(1):
             scores[sep] = (common[0][1], common[0][0])
     if not scores:
-        return ","
+        # Or else it is one column, whose name and values may have a few words.
+        rows = islice(_text_rows(text, " ", header_line, strict=False), SAMPLE_ROWS)
+        header, *body = [cells for _, cells in rows if n_filled(cells)] or [[]]
+        is_even = {n_filled(cells) - n_filled(header) for cells in body} in ({0}, {1})
+        return " " if is_even and len(header) > 2 and not any(is_date(" ".join(cells)) for cells in body) else ","
     best, *others = sorted(scores, key=scores.__getitem__, reverse=True)
     if others and scores[others[0]] == scores[best]:
         raise UserError(f"The cells of {path} could be separated by {best!r} or by {others[0]!r}. Give --sep.")
     return best
 
 
-def _as_frame(path: Path, rows: list[Row], header_line: int | None, keep_blank: bool, remedy: str) -> pd.DataFrame:
-    filled = [row for row in rows if _n_filled(row[1])]
+def as_frame(path: Path, rows: list[Row], header_line: int | None, keep_blank: bool, remedy: str) -> pd.DataFrame:
+    filled = [row for row in rows if n_filled(row[1])]
     if len(filled) < 2:
         raise UserError(f"{path} needs a header and at least one row below it.")
-    position = 0 if header_line else _find_header(filled)
+    position = 0 if header_line else find_header(filled)
     (top, header), body = filled[position], filled[position + 1 :]
     if position:
         logger.info("%s: took line %d for the header and left out what is above.", path, top)
     width = max(number for number, name in enumerate(header, 1) if name != "")
     for line, cells in body:
-        if len(cells) < width or _n_filled(cells[width:]):
+        if len(cells) < width or n_filled(cells[width:]):
             if cells[width:] == header[1:] and width > 1:
                 remedy = ": the header follows a row there, as when files are joined without a line break"
             raise UserError(
@@ -150,9 +159,9 @@ def _as_frame(path: Path, rows: list[Row], header_line: int | None, keep_blank: 
     if keep_blank:
         # An empty line is no row, except among the values of a single column.
         body = [
-            (line, cells if _n_filled(cells) else [""] * width)
+            (line, cells if n_filled(cells) else [""] * width)
             for line, cells in rows
-            if line > top and (len(cells) > 1 or _n_filled(cells) or (width == 1 and (cells or line < body[-1][0])))
+            if line > top and (len(cells) > 1 or n_filled(cells) or (width == 1 and (cells or line < body[-1][0])))
         ]
     index = pd.Index([line for line, _ in body], name="line")
     table = pd.DataFrame([cells[:width] for _, cells in body], index, list(map(str, header[:width])), dtype=object)
@@ -172,15 +181,15 @@ def _counts_rows(cells: pd.Series) -> bool:
     return cells.is_unique and all(str(cell).isdecimal() for cell in cells)
 
 
-def _find_header(rows: list[Row]) -> int:
+def find_header(rows: list[Row]) -> int:
     """Titles and notes fill few cells. The header is the first row with more than half as many as is usual."""
-    counts = [_n_filled(cells) for _, cells in rows[:SAMPLE_ROWS]]
+    counts = [n_filled(cells) for _, cells in rows[:SAMPLE_ROWS]]
     usual = statistics.median_high(counts)
     first = next(position for position, count in enumerate(counts) if count > usual / 2)
     # A title with a comma in it has more than one cell, but not as many as the two rows below.
     widths = [len(cells) for _, cells in rows[first : first + 3]]
-    return first + (len(widths) == 3 and widths[0] < widths[1] == widths[2] and _is_all_names(rows[first + 1][1]))
+    return first + (len(widths) == 3 and widths[0] < widths[1] == widths[2] and is_all_names(rows[first + 1][1]))
 
 
-def _is_all_names(cells: list[Any]) -> bool:
+def is_all_names(cells: list[Any]) -> bool:
     return all(re.search(r"[^\W\d]", str(cell)) for cell in cells)

@@ -10,26 +10,18 @@ import pandas as pd
 GAPS = {"", "na", "n/a", "#n/a", "nan", "<na>", "null"}
 DASHES = {"-", "--", "\u2013", "\u2014"}
 # Among words these may be answers; among numbers and dates they are gaps.
-GAPS_AMONG_NUMBERS = {*DASHES, "?", ".", "none", "nat", "n.a.", "missing", "#div/0!", "#value!"}
+_SHEET_ERRORS = {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+GAPS_AMONG_NUMBERS = {*DASHES, *_SHEET_ERRORS, "?", ".", "..", "none", "nat", "n.a.", "missing", "unknown"}
 TRUTH = {"true": True, "false": False}
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 PADDED_CODE = re.compile(r"0\d+")
 # Full-width characters become ordinary, and invisible ones go. NFKC would also turn ten squared into 102.
 _PLAIN_FORMS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys((0xAD, 0x200B, 0x2060, 0xFEFF))
-_CODE = re.compile(r"(?=.*\d)(?=.*[a-z]).\S*[A-Z]\S*")
 
 
 def plain_form(text: str) -> str:
     """The same for texts that differ only in how Unicode spells them."""
     return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_PLAIN_FORMS))
-
-
-def spelling_key(word: str) -> str:
-    """The same for Yes, YES and "yes."; but letter case counts in single letters and in codes such as aB3x."""
-    word = " ".join(plain_form(word).split())
-    if word.endswith(".") and word[-2:-1].isalpha():
-        word = word[:-1]
-    return word if len(word) < 2 or (" " not in word and _CODE.fullmatch(word)) else word.casefold()
 
 
 def name_key(name: str) -> str:
@@ -131,3 +123,17 @@ def _spelled_out(value: str, order: str) -> str:
 def _long_year(year: str) -> str:
     """Two digits stand for 1969 to 2068, as in POSIX."""
     return year if len(year) == 4 else ("19" if int(year) > 68 else "20") + year
+
+
+_CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?(?:([ap])\.?m\.?)?", re.IGNORECASE)
+
+
+def is_clock(value: str) -> bool:
+    return bool(_CLOCK.fullmatch(value))
+
+
+def parse_clock(value: str) -> pd.Timedelta:
+    """The time since midnight. `value` must be a clock's."""
+    ((hours, minutes, seconds, half),) = _CLOCK.findall(value)
+    hour = int(hours) % 12 + 12 * (half in "pP") if half else int(hours)
+    return pd.Timedelta(hours=hour, minutes=int(minutes), seconds=float(seconds or 0))

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +20,12 @@ from gistbench.tables.notation import (
     parse_number,
     possible_marks,
 )
+from gistbench.tables.subtotals import FEWEST_TERMS, subtotal_rows
 
 logger = logging.getLogger(__name__)
 
 # A column's kind is judged from so many rows, and from no fewer than the second.
 SAMPLE_ROWS, FEWEST_ROWS = 200, 3
-# Fewer numbers than these add up to the next one by chance.
-FEWEST_TERMS = 5
 MOST_SUMMARY_ROWS = 4
 SUMMARY = re.compile(r"((?P<sum>(grand |sub-?)?totals?|sum|summe|gesamt|totale)|average|mean|median):?", re.IGNORECASE)
 
@@ -58,7 +58,7 @@ def refuse_missing_header(path: Path, cells: pd.DataFrame, line: int) -> None:
 
 def header_doubt(table: pd.DataFrame) -> str:
     """A sentence to end a message about names."""
-    if 2 * sum(map(is_number, table.columns)) < table.shape[1]:
+    if 2 * sum(map(is_number, table.columns)) < max(1, table.shape[1]):
         return ""
     return " The names look like data: if the file has no header, add a first line of names."
 
@@ -77,10 +77,11 @@ def repeated_headers(path: Path, cells: pd.DataFrame) -> pd.Series:
     return is_header.reindex(cells.index, fill_value=False)
 
 
-def data_rows(path: Path, cells: pd.DataFrame, like: pd.DataFrame | None) -> pd.DataFrame:
-    """Without repeated headers, units under the header, and totals and notes at the end, each of which is announced.
+def data_rows(path: Path, cells: pd.DataFrame, like: pd.DataFrame | None, text: Collection[str]) -> pd.DataFrame:
+    """Without repeated headers, units under the header, totals, and notes at the end, each of which is announced.
 
-    A row that shares a word with the other rows, or with the training table `like`, is data.
+    A row that shares a word with the other rows, or with the training table `like`, is data. No label in a column of
+    `text` makes a subtotal.
     """
 
     def is_data(row: pd.Series, others: pd.DataFrame) -> bool:
@@ -106,9 +107,10 @@ def data_rows(path: Path, cells: pd.DataFrame, like: pd.DataFrame | None) -> pd.
         copies = (cells == first).all(axis=1)
         if not is_data(first, cells[~copies]):
             cells = without(cells.index[copies], "holds units")
-    for line in filled[:FEWEST_ROWS:-1][:MOST_SUMMARY_ROWS]:
-        if line not in cells.index:
-            break
+    last = filled[:FEWEST_ROWS:-1][:MOST_SUMMARY_ROWS]
+    rows = cells if len(filled) == len(cells) else cells[cells.index.isin(filled)]
+    cells = without(subtotal_rows(path, rows, measured, last, like, text), "holds totals")
+    for line in last.intersection(cells.index, sort=False):
         row, above = cells.loc[line], cells.loc[: line - 1]
         if _is_note(row, measured):
             cells = without(pd.Index([line]), "is a note")

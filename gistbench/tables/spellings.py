@@ -2,84 +2,29 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from gistbench._errors import UserError
-from gistbench.tables import notation
-from gistbench.tables.notation import GAPS, GAPS_AMONG_NUMBERS, TRUTH, is_date, is_number, plain_form, spelling_key
+from gistbench._targets import QUANTITY, TargetKind
+from gistbench.tables import amounts, notation
+from gistbench.tables.notation import GAPS, PADDED_CODE, TRUTH, is_clock, is_number
+from gistbench.tables.targets import FEW_CLASSES
+from gistbench.tables.words import merged_words, with_gap_like_codes
+from gistbench.tables.written import WrittenColumn
 
 logger = logging.getLogger(__name__)
 
-# Keys of a frame's `attrs`: how its file wrote numbers and dates.
-MARKS, ORDERS = "decimal_marks", "date_orders"
+# Keys of a frame's `attrs`: how its file wrote numbers and dates, and the unit of each column that had one.
+MARKS, ORDERS, UNITS = "decimal_marks", "date_orders", "units"
 # Programs write these for a missing label. NA, null and none are also names that people give to classes.
 NO_LABEL = {"", "nan", "<na>", "#n/a"}
 NO_LABEL_AMONG_NUMBERS = {*GAPS, "?", "."}
 # The years 2000 to 2029, in the days since 1900 that a spreadsheet counts.
 SERIAL_DAYS = (36526, 47482)
-
-
-@dataclass
-class WrittenColumn:
-    """Works on the distinct cells, which are often far fewer than the rows."""
-
-    path: Path
-    cells: pd.Series
-    # The training table's values, where they are text: then so are these, whatever they look like.
-    known: Collection[str] | None = None
-
-    def __post_init__(self) -> None:
-        self.codes, distinct = pd.factorize(self.cells.astype(str))
-        self.distinct: list[str] = distinct.tolist()
-        self.is_word = self.is_none_of(GAPS)
-        self.is_value = self.is_word & self.is_none_of(GAPS_AMONG_NUMBERS)
-        self.values = [*map(plain_form, self.kept(self.is_value))]
-
-    def is_none_of(self, gaps: Collection[str]) -> np.ndarray:
-        return np.array([cell.lower() not in gaps or cell in (self.known or ()) for cell in self.distinct], bool)
-
-    def kept(self, kept: np.ndarray) -> list[str]:
-        return [self.distinct[position] for position in np.flatnonzero(kept)]
-
-    @cached_property
-    def marks(self) -> str:
-        """The decimal marks under which it is a column of numbers. A sheet's own numbers come with a point."""
-        marks = notation.possible_marks(self.values) if self.known is None else ""
-        return "." if "." in marks and any(isinstance(cell, float) for cell in self.cells.tolist()) else marks
-
-    @cached_property
-    def orders(self) -> set[str] | None:
-        """The orders of day and month that fit; None if it is no column of dates."""
-        holds_dates = self.known is None and not self.marks and all(map(is_date, self.values))
-        return notation.possible_orders(self.values) if holds_dates else None
-
-    def spelled(self) -> Iterator[str]:
-        """The values that are text in the file. A sheet's own numbers and dates have no spelling."""
-        return (plain_form(cell) for cell in self.cells.to_numpy() if isinstance(cell, str) and cell)
-
-    @cached_property
-    def doubtful_number(self) -> str | None:
-        """A value such as 1.200, in a column that reads under either decimal mark."""
-        return next((value for value in self.values if "." in value or "," in value), None) if self.marks[1:] else None
-
-    @property
-    def has_doubtful_dates(self) -> bool:
-        return len(self.orders or ()) == 2 and any(map(notation.depends_on_order, self.values))
-
-    def spread(self, parsed: Iterable, kept: np.ndarray) -> pd.Series:
-        """From one value for each of the `kept` distinct cells to one for each row."""
-        return pd.Series(parsed, np.flatnonzero(kept)).reindex(self.codes).reset_index(drop=True)
-
-    def place(self, value: str) -> str:
-        code = next(code for code, cell in enumerate(self.distinct) if value in (cell, plain_form(cell)))
-        line = self.cells.index[np.argmax(self.codes == code)]
-        return f"{self.path}, line {line}, column {self.cells.name!r}: {value!r}"
 
 
 def type_columns(
@@ -89,12 +34,27 @@ def type_columns(
     sep: str,
     decimal: str | None,
     date_order: str | None,
+    letter_case: str | None,
     like: pd.DataFrame | None,
     target: str | None,
+    kind: TargetKind | None,
+    text: Collection[str],
     verbatim: Collection[str],
 ) -> pd.DataFrame:
     """Columns in `verbatim` stay as they were typed. What this file leaves open is read as in the file of `like`."""
-    columns = {name: WrittenColumn(path, column, known_words(like, name)) for name, column in cells.items()}
+    columns = {
+        name: WrittenColumn(path, column, set(map(str, column)) - {""} if name in text else known_words(like, name))
+        for name, column in cells.items()
+    }
+    trained = {} if like is None else {name: dtype.kind for name, dtype in like.dtypes.items()}
+    units = {} if like is None else dict(like.attrs.get(UNITS, {}))
+    has_quantity = target is not None and (kind == QUANTITY if kind else amounts.is_quantity(columns[target]))
+    classes = None if has_quantity else target
+    for name, column in columns.items():
+        if name not in verbatim and name != classes and column.known is None:
+            is_numeric = name == target or trained.get(name) in ("i", "u", "f")
+            columns[name], units[name] = amounts.as_numerals(column, is_numeric, units.get(name, ""))
+            amounts.refuse_strays(columns[name], is_target=name == target)
     spelled_marks = (c.marks for c in columns.values() if c.marks and any(map(is_number, c.spelled())))
     marks = {decimal} if decimal else _settled(spelled_marks)
     orders = {date_order} if date_order else _settled(column.orders or () for column in columns.values())
@@ -105,24 +65,38 @@ def type_columns(
     if len(cells) > 4 and (blank := [repr(column.cells.name) for column in read if not column.is_word.any()]):
         logger.warning("%s: no row has a value in column %s.", path, ", ".join(blank[:10]))
 
+    writes_na = any(column.marks and column.values and "NA" in column.distinct for column in read)
+
     def values_of(column: WrittenColumn) -> pd.Series:
         if column.marks:
             return _numbers(column, marks, sep)
-        return _flags_or_words(column) if column.orders is None else _dates(column, column.orders, orders)
+        if column.orders is not None:
+            return _dates(column, column.orders, orders)
+        if _holds_flags(column):
+            flags = column.spread([TRUTH[value.lower()] for value in column.values], column.is_value)
+            return flags.astype("boolean" if flags.hasnans else bool)
+        is_scale = len(column.values) > amounts.FEW_VALUES or trained.get(column.cells.name) == "m"
+        if column.known is None and is_scale and all(map(is_clock, column.values)):
+            return column.spread(pd.TimedeltaIndex([*map(notation.parse_clock, column.values)]), column.is_value)
+        return merged_words(column, with_gap_like_codes(column, writes_na), letter_case)
 
     typed = {}
     for name, column in columns.items():
         if name in verbatim:
             is_filled = column.is_none_of({""})
             typed[name] = column.spread(np.array(column.kept(is_filled), object), is_filled)
-        elif name == target and _are_names(column):
-            typed[name] = _class_names(column)
+        elif name == classes and _are_names(column):
+            typed[name] = _class_names(column, letter_case)
         else:
             typed[name] = values_of(column)
     if target in columns and (gaps := [cell for cell in cells[target][typed[target].isna().to_numpy()] if cell != ""]):
         logger.warning("%s is read as a missing label.", columns[target].place(str(gaps[0])))
     table = pd.DataFrame(typed)
-    table.attrs = {MARKS: sorted(marks), ORDERS: sorted(orders)}
+    table.attrs = {
+        MARKS: sorted(marks),
+        ORDERS: sorted(orders),
+        UNITS: {name: unit for name, unit in units.items() if unit},
+    }
     return table
 
 
@@ -217,36 +191,15 @@ def _holds_flags(column: WrittenColumn) -> bool:
     return column.known is None and all(value.lower() in TRUTH for value in column.values)
 
 
-def _flags_or_words(column: WrittenColumn) -> pd.Series:
-    if _holds_flags(column):
-        flags = column.spread([TRUTH[value.lower()] for value in column.values], column.is_value)
-        return flags.astype("boolean" if flags.hasnans else bool)
-    if column.known is None:
-        _warn_of_strays(column)
-    return _words(column, column.is_word)
-
-
-def _words(column: WrittenColumn, is_word: np.ndarray) -> pd.Series:
-    """Yes, yes and YES are one answer, under the training table's spelling or else the commonest."""
-    words, known = column.kept(is_word), column.known or ()
-    by_count = [words[position] for position in np.argsort(-np.bincount(column.codes)[is_word], kind="stable")]
-    # Case may be all that a column says, as in the genotypes AA, Aa and aa.
-    key = plain_form if not known and len(set(map(spelling_key, words))) == 1 else spelling_key
-    spellings = {key(word): word for word in reversed([*sorted(known), *by_count])}
-    merged = [word if word in known else spellings[key(word)] for word in words]
-    if changed := next(((old, new) for old, new in zip(words, merged, strict=True) if old != new), None):
-        form = " in another Unicode form" if len({*map(plain_form, changed)}) == 1 else ""
-        logger.info("%s is read as %r%s, and so are like spellings.", column.place(changed[0]), changed[1], form)
-    return column.spread(np.array(merged, object), is_word)
-
-
 def _are_names(column: WrittenColumn) -> bool:
     """Whether labels are text. Numbers are too where reading them would merge classes, as it would 007 and 7."""
     if not (column.marks or column.orders is not None or _holds_flags(column)) or not column.values:
         return True
     if (column.is_none_of(NO_LABEL_AMONG_NUMBERS) & ~column.is_value).any():
         return True
-    return _two_spellings(column) is not None
+    if len(column.values) > FEW_CLASSES and any(map(PADDED_CODE.fullmatch, column.values)):
+        return True
+    return len(amounts.signs(column.values)) > 1 or _two_spellings(column) is not None
 
 
 def _two_spellings(column: WrittenColumn) -> tuple[str, str] | None:
@@ -259,24 +212,10 @@ def _two_spellings(column: WrittenColumn) -> tuple[str, str] | None:
     return None
 
 
-def _class_names(column: WrittenColumn) -> pd.Series:
+def _class_names(column: WrittenColumn, letter_case: str | None) -> pd.Series:
     is_label = column.is_none_of(NO_LABEL)
     for doubtful in column.kept(is_label & ~column.is_word):
         logger.warning("%s is read as a class. If it marks a missing label, blank it.", column.place(doubtful))
     if two := _two_spellings(column):
         logger.warning("%s is another class than %r. If they are one, spell them alike.", column.place(two[1]), two[0])
-    return _words(column, is_label)
-
-
-def _warn_of_strays(column: WrittenColumn) -> None:
-    sample = column.values[:1000]
-    if all(map(is_number, column.values)):
-        first = next(value for value in column.values if len(notation.possible_marks([value])) == 1)
-        raise UserError(f"{column.place(first)} does not have the decimal mark of the other numbers. Mend them.")
-    counts = np.bincount(column.codes)[column.is_value][:1000]
-    for kind, fits in (("number", is_number), ("date", is_date)):
-        fitting = np.array([*map(fits, sample)])
-        # Among a few distinct numbers, one word in one row is a stray as well.
-        if fitting.mean() >= 0.9 or (counts[~fitting].sum() == 1 and counts.sum() >= 10):
-            stray = next(value for value in column.values if not fits(value))
-            logger.warning("%s is no %s, so the whole column is read as text.", column.place(stray), kind)
+    return merged_words(column, is_label, letter_case)

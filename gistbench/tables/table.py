@@ -4,18 +4,23 @@ import difflib
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, TargetKind
+from gistbench.tables.amounts import is_quantity
 from gistbench.tables.arff import IS_ARFF, read_arff
-from gistbench.tables.cells import find_separator, read_text, sheet_cells, text_cells
-from gistbench.tables.notation import is_date, is_number, name_key, plain_form
+from gistbench.tables.cells import find_separator, read_text, text_cells
+from gistbench.tables.notation import is_clock, is_date, is_number, name_key, plain_form
 from gistbench.tables.parquet import read_parquet
 from gistbench.tables.rows import data_rows, header_doubt, refuse_missing_header
+from gistbench.tables.sheets import sheet_cells
 from gistbench.tables.spellings import known_words, type_columns
+from gistbench.tables.written import WrittenColumn
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +44,9 @@ def read_table(
     header_line: int | None = None,
     sheet: str | None = None,
     date_order: str | None = None,
+    letter_case: str | None = None,
+    missing: str | Sequence[str] = (),
+    text: str | Sequence[str] = (),
     like: pd.DataFrame | None = None,
     target: str | None = None,
 ) -> pd.DataFrame:
@@ -47,35 +55,44 @@ def read_table(
     Parameters
     ----------
     path : str or path
-    sep, decimal, encoding, header_line, sheet, date_order
+    sep, decimal, encoding, header_line, sheet, date_order, letter_case, missing, text
         As the flags of those names. Only `encoding` is ever needed for a file that has one reading; for a file with
         two, the `ValueError` names the one to give.
     like : DataFrame, optional
         The table that a model was trained on. Its columns of text are text here too, even where they look like
         numbers, and names and values that differ from its own by letter case alone take its spelling. Its file's
-        decimal mark and order of dates settle what this one leaves open.
+        decimal mark and order of dates settle what this one leaves open, and its units must be this one's.
     target : str, optional
-        The column of labels. Its classes stay apart as they were typed, even 007 and 7, and NA is one of them.
+        The column of labels. Its classes stay apart as they were typed, even 007 and 7, and NA is one of them. One
+        that is plainly a quantity is read as numbers, unless it is in `text`.
 
     Returns
     -------
     DataFrame
-        Columns hold numbers, booleans, dates or strings, with NaN for gaps. Parquet and ARFF keep their own types.
+        Columns hold numbers, booleans, dates, times since midnight or strings, with NaN for gaps. Parquet and ARFF
+        keep their own types.
 
     Notes
     -----
     Grouped digits, currencies and percentages are numbers, and NA, N/A, NaN and null are gaps. A file needs a header.
     The reader decides the following itself, and says so:
 
-    - Units under the header, totals and footnotes at the end, and a repeated header are no data.
-    - Words that differ in letter case, Unicode form, width or a final period are one word. Case still counts in single
-      letters, in codes such as aB3x, and where the column has no other word.
+    - Units under the header, totals, subtotals, footnotes at the end, and a repeated header are no data.
+    - Words that differ in Unicode form, width or a final period are one word, and so are Yes, yes and YES. Case counts
+      in single letters, genotypes such as Aa, symbols such as mW, and where the column has no other word. CO and Co
+      stay apart if both are common; ny and NY are one if other words vary in the same way.
+    - NA among codes such as EU and SA is a code.
+    - Among numbers, <0.01 is 0.01, and 12 kg is 12 if all have that unit. Mixed units or currencies are refused.
+    - A merged cell's value is that of each cell in its range.
     - 1.200 between commas or tabs is 1.2, unless another number or `decimal` shows the decimal mark.
     - A two-digit year is from 1969 to 2068, and the last of the three numbers unless `date_order` is "ymd".
     - A column that contradicts `decimal` or `date_order` gets its only reading.
-    - One word among numbers or dates makes a column text. A spreadsheet's day counts, such as 45083, stay numbers.
+    - A word among numbers or dates is refused, unless it marks a gap, as ? and unknown do.
+    - A spreadsheet's day counts, such as 45083, stay numbers.
     """
-    return read_file(path, sep, decimal, encoding, header_line, sheet, date_order, like=like, target=target).values
+    gaps, words = ([each] if isinstance(each, str) else each for each in (missing, text))
+    layout = sep, decimal, encoding, header_line, sheet
+    return read_file(path, *layout, date_order, letter_case, gaps, words, like=like, target=target).values
 
 
 def read_file(
@@ -86,51 +103,69 @@ def read_file(
     header_line: int | None = None,
     sheet: str | None = None,
     date_order: str | None = None,
+    letter_case: str | None = None,
+    missing: Sequence[str] = (),
+    text: Sequence[str] = (),
     *,
     like: pd.DataFrame | None = None,
     target: str | None = None,
+    kind: TargetKind | None = None,
     drop: Sequence[str] = (),
     to_predict: bool = False,
 ) -> TableFile:
     """Columns in `drop` stay as typed. In a file `to_predict` so do those that `like` lacks, and blank rows stay."""
     file = Path(path).expanduser()
-    sep = "\t" if sep in ("tab", r"\t") else sep
+    sep = {"tab": "\t", r"\t": "\t", "space": " "}.get(sep or "", sep)
     _check_request(file, sep, decimal, header_line, date_order)
+    if letter_case not in (None, "keep", "ignore"):
+        raise UserError(f"letter_case must be 'keep' or 'ignore'; got {letter_case!r}.")
+    typed = partial(type_columns, file, decimal=decimal, date_order=date_order, letter_case=letter_case, kind=kind)
+
+    def declared(values: pd.DataFrame, cells: pd.DataFrame) -> TableFile:
+        """For a file that says its columns' types itself. Only a quantity that it holds as text is read further."""
+        places = pd.RangeIndex(1, len(values) + 1, name="row")
+        values, cells = _named_like(values, like), _named_like(cells, like).set_axis(places)
+        if target and kind != CLASSES:
+            labels = values[name := find_column(values, target, "--target")]
+            if labels.dtype.kind == "O" and (kind or labels.dtype != "category"):
+                written = labels.astype(object).where(labels.notna(), "").set_axis(places).to_frame()
+                if kind or is_quantity(WrittenColumn(file, written[name])):
+                    numbers = typed(written, sep="\t", like=None, target=name, text=(), verbatim=())
+                    values = values.assign(**{name: numbers[name]})
+        return TableFile(values, cells, places)
+
     if (suffix := file.suffix.lower()) in (".parquet", ".pq"):
         # Beside a gap, whole numbers become floats, which is no way to copy an identifier.
         values = read_parquet(file)
-        return _declared(values, read_parquet(file, dtype_backend="numpy_nullable") if to_predict else values, like)
+        return declared(values, read_parquet(file, dtype_backend="numpy_nullable") if to_predict else values)
     if suffix in (".xlsx", ".xlsm"):
         cells, sep = sheet_cells(file, sheet, header_line, to_predict), "\t"
-    elif IS_ARFF.match(text := read_text(file, encoding)) or suffix == ".arff":
-        values = read_arff(file, text)
-        return _declared(values, values.convert_dtypes() if to_predict else values, like)
+    elif IS_ARFF.match(content := read_text(file, encoding)) or suffix == ".arff":
+        values = read_arff(file, content)
+        return declared(values, values.convert_dtypes() if to_predict else values)
     else:
-        sep = sep or find_separator(file, text, header_line)
-        cells = text_cells(file, text, sep, header_line, to_predict)
+        sep = sep or find_separator(file, content, header_line)
+        cells = text_cells(file, content, sep, header_line, to_predict)
     cells = _named_like(cells, like)
     if not header_line and (like is None or not any(name in like for name in cells)):
         refuse_missing_header(file, cells, cells.attrs["header_line"])
-    rows = data_rows(file, cells, like)
-    verbatim = [_fitting(cells, name) for name in drop]
+    # New rows need not have every column that the flag names for the training file.
+    as_text = {find_column(cells, name, "--text") for name in text if like is None or _fitting(cells, name)}
+    blanked = cells.mask(cells.astype(str).isin([*map(str, missing)]), "") if missing else cells
+    rows = data_rows(file, blanked, like, as_text)
+    verbatim = {_fitting(cells, name) or "" for name in drop}
     if to_predict and like is not None:
-        verbatim += [name for name in cells if name not in like]
-    values = type_columns(
-        file,
-        rows,
-        sep=sep,
-        decimal=decimal,
-        date_order=date_order,
-        like=like,
-        target=target and find_column(cells, target, "--target"),
-        verbatim=set(filter(None, verbatim)),
-    )
-    return TableFile(values, cells, rows.index)
+        verbatim |= {name for name in cells if name not in like}
+    target = target and find_column(cells, target, "--target")
+    return TableFile(typed(rows, sep=sep, like=like, target=target, text=as_text, verbatim=verbatim), cells, rows.index)
 
 
 def check_new_rows(path: Path, new: TableFile, like: pd.DataFrame) -> pd.DataFrame:
     """The columns of `like`, in its order. Refuses those of another kind, and announces new levels and blank rows."""
-    values = new.values[[find_column(new.values, name, f"predicting {path}") for name in like]].set_axis(new.places)
+    # The column CO does not stand in for Co, where training had both.
+    spare = new.values.drop(columns=like.columns, errors="ignore")
+    names = [name if name in new.values else find_column(spare, name, f"predicting {path}") for name in like]
+    values = new.values[names].set_axis(new.places)
     if values.empty:
         raise UserError(f"{path} has no rows to predict.")
 
@@ -142,8 +177,8 @@ def check_new_rows(path: Path, new: TableFile, like: pd.DataFrame) -> pd.DataFra
         kind, now = trained.dtype.kind, column.dtype.kind
         if trained.empty or filled.empty:
             continue
-        if kind in "biufM" and now not in ("M" if kind == "M" else "biuf"):
-            held, fits = ("dates", is_date) if kind == "M" else ("numbers", is_number)
+        if kind in "biufMm" and now not in (kind if kind in "Mm" else "biuf"):
+            held, fits = {"M": ("dates", is_date), "m": ("times", is_clock)}.get(kind, ("numbers", is_number))
             if len(strays := filled[~filled.astype(str).map(fits).astype(bool)]):
                 raise UserError(
                     f"{first_of(strays)}: column {name!r} held {held} in training, and has {str(strays.iloc[0])!r} "
@@ -192,15 +227,9 @@ def _named_like(table: pd.DataFrame, like: pd.DataFrame | None) -> pd.DataFrame:
     return table.rename(columns={old: new for old, new in found.items() if old not in like})
 
 
-def _declared(values: pd.DataFrame, cells: pd.DataFrame, like: pd.DataFrame | None) -> TableFile:
-    """For a file that says its columns' types itself."""
-    places = pd.RangeIndex(1, len(values) + 1, name="row")
-    return TableFile(_named_like(values, like), _named_like(cells, like).set_axis(places), places)
-
-
 def _check_request(file: Path, sep: str | None, decimal: str | None, line: int | None, date_order: str | None) -> None:
     if sep is not None and (len(sep) != 1 or sep in '"\r\n'):
-        raise UserError(f"The separator must be one character, or the word tab; got {sep!r}.")
+        raise UserError(f"The separator must be one character, or the word tab or space; got {sep!r}.")
     if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy", "ymd"):
         raise UserError("The decimal mark must be '.' or ',', and the order of dates 'dmy', 'mdy' or 'ymd'.")
     if line is not None and line < 1:

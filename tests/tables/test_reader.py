@@ -241,9 +241,11 @@ def test_sparse_arff_is_filled_with_zeros_and_first_levels():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (ARFF + "1,?,?,?,other\n", "other not found in nominal declaration, at line 12"),
+        (ARFF + "1,?,?,?,other\n", "line 12, column 'class': cannot read 'other'"),
         (ARFF + "1,2\n", "line 12"),
-        (ARFF + "1,?,?,?,5%\n", "5%"),
+        (ARFF + "1,?,?,'it,NA\n", "line 12: a quote is not closed"),
+        (ARFF + "x,?,?,?,NA\n", "line 12, column 'body mass': cannot read 'x'"),
+        (ARFF + "{5 1}\n", "line 12: a sparse row"),
         (ARFF + "1,soon,?,?,NA\n", "column 'seen': cannot read 'soon'"),
         (ARFF.partition("70.5")[0], "no rows"),
         ("a,b\n1,2\n", "not valid ARFF"),

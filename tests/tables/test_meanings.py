@@ -1,0 +1,287 @@
+"""Cells and rows that mean something other than they seem: each gets its right reading, or a refusal by line."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from gistbench import read_table
+from gistbench._errors import UserError
+
+NUMBERS = [n / 8 for n in range(1, 41)]
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(text, /, name="t.csv", **options):
+    Path(name).write_text(text, encoding="utf-8")
+    return read_table(name, **options)
+
+
+def table(cells, **options):
+    return read("a,b\n" + "".join(f'"{cell}",x\n' for cell in cells), **options)
+
+
+def column(cells, **options):
+    return table(cells, **options)["a"].tolist()
+
+
+@pytest.mark.parametrize("target", [None, "a"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "AA Aa aa unknown",
+        "AABB AaBb aabb AAbb other",
+        "A/A A/a a/a none",
+        "CO Co Fe",
+        "mW MW kW",
+        "mPa MPa bar",
+        "Mb MB Gb GB",
+        "mm mM MM cm",
+        "MBps Mbps other",
+        "EU AS SA NA",
+        "EMEA APAC NA",
+        "US DE NA FR",
+        "Na K Cl Fe",
+    ],
+)
+def test_words_that_differ_stay_apart(words, target):
+    cells = words.split() * 5
+    assert column(cells, target=target) == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "n_words"),
+    [
+        ("Yes yes YES", 1),
+        ("Yes yes YES No no NO nO", 2),
+        ("red Red RED blue", 2),
+        ("McDonald MCDONALD Smith", 2),
+        ("Ja ja Nein nein", 2),
+        ("NY ny CA ca TX", 3),
+        ("AA Aa aa unknown Unknown", 4),
+    ],
+)
+def test_careless_case_is_one_word(cells, n_words):
+    assert len(set(column(cells.split() * 5))) == n_words
+
+
+@pytest.mark.parametrize("cells", [["NY", "ny", "CA"], ["CO"] * 40 + ["Fe", "Co"], ["BRCA1", "brca1", "TP53"]])
+def test_case_that_the_file_cannot_settle_needs_the_flag(cells):
+    with pytest.raises(UserError, match=r"line \d+, column 'a'.*--letter-case"):
+        column(cells)
+    assert column(cells, letter_case="keep") == cells
+    assert len(set(column(cells, letter_case="ignore"))) == 2
+
+
+def test_a_new_row_is_not_folded_into_another_symbol():
+    assert column(["mW", "YES"], like=pd.DataFrame({"a": ["MW", "kW", "yes"]})) == ["mW", "yes"]
+
+
+@pytest.mark.parametrize("text", ["a,b\nM,1\nF,2\nNA,3\n", "a,b\nYES,1\nNO,2\nNA,3\n", "a,b\nNY,NA\nCA,2\nNA,3\n"])
+def test_na_is_still_a_gap_where_it_is_no_code(text):
+    assert read(text)["a"].isna().tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("<0.01", 0.01), ("> 1,000", 1000), ("≤2", 2), ("~5", 5), ("65+", 65), ("#REF!", np.nan), ("unknown", np.nan)],
+)
+def test_a_bound_or_a_gap_leaves_the_column_numbers(cell, value):
+    np.testing.assert_equal(column([*NUMBERS, cell]), [*NUMBERS, value])
+    np.testing.assert_equal(column([*NUMBERS, *[cell] * 60], target="a"), [*NUMBERS, *[value] * 60])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["<=50K", ">50K"] * 9,
+        ["0", "1", "2", "3+"] * 9,
+        ["36 months", "60 months"] * 9,
+        [f"{row}{seat}" for row in range(1, 20) for seat in "ABC"],
+        [*map(str, range(400, 480)), "V57", "V45", "E878"],
+        [f"{n} {street} Street" for n, street in enumerate(["Oak", "Elm", "High", "Mill"] * 9)],
+    ],
+)
+def test_levels_and_codes_stay_text(cells):
+    assert column(cells) == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "stray"),
+    [
+        (NUMBERS, "ND"),
+        (NUMBERS, "1O.5"),
+        (NUMBERS, "5 million"),
+        ([1, 2, 3, 4] * 10, "x"),
+        ([f"{n} kg" for n in NUMBERS], "heavy"),
+        ([f"2024-01-{day}" for day in range(10, 30)] * 2, "soon"),
+    ],
+)
+def test_a_stray_word_is_refused_until_a_flag_says_what_it_is(cells, stray):
+    with pytest.raises(UserError, match=f"line 42, column 'a': '{stray}' is no .*--missing.*--text a"):
+        column([*cells, stray])
+    *values, gap = column([*cells, stray], missing=stray)
+    assert (values, pd.isna(gap)) == (column(cells), True)
+    assert column([*cells, stray], text="a") == [*map(str, cells), stray]
+
+
+@pytest.mark.parametrize("form", ["{} kg", "{}mg/dL", "{} °C", "{} m2", "USD {}", "{} EUR", "₹{}", "R$ {}", "${}k"])
+def test_one_unit_is_left_out(form):
+    cells = [*map(form.format, NUMBERS)]
+    assert column(cells) == column(cells, target="a") == NUMBERS
+    assert column(cells[:1], like=table(cells)) == NUMBERS[:1]
+
+
+@pytest.mark.parametrize(
+    "forms", [("${}", "€{}"), ("{} USD", "{} EUR"), ("{} kg", "{} lb"), ("{}%", "{}"), ("${}", "₹{}")]
+)
+def test_two_units_are_refused(forms):
+    first, second = ([*map(form.format, NUMBERS[8:])] for form in forms)
+    with pytest.raises(UserError, match="line 34, column 'a'"):
+        column(first + second)
+
+
+@pytest.mark.parametrize("forms", [("${}", "€{}"), ("{} kg", "{} g")])
+def test_new_rows_must_have_the_unit_of_training(forms):
+    with pytest.raises(UserError, match=r"line 2.*as the training file"):
+        column([forms[1].format(5)], like=table(map(forms[0].format, NUMBERS)))
+
+
+def test_prices_in_two_currencies_are_two_classes():
+    assert column(["$100", "€200"], target="a") == ["$100", "€200"]
+
+
+def test_times_of_day_keep_their_order():
+    cells = [f"{hour % 12 or 12}:30 {'AP'[hour > 11]}M" for hour in range(24)]
+    assert column(cells) == [pd.Timedelta(hours=hour, minutes=30) for hour in range(24)]
+
+
+@pytest.fixture
+def sales():
+    rng = np.random.default_rng(0)
+    regions = np.repeat(["North", "South", "East", "West"], 6)
+    columns = {"units": rng.integers(1, 50, 24), "margin": rng.normal(size=24).round(2)}
+    return pd.DataFrame({"region": regions, **columns, "sold": rng.choice(["yes", "no"], 24)})
+
+
+@pytest.mark.parametrize("on_top", [False, True])
+@pytest.mark.parametrize(
+    ("label", "how", "sold"),
+    [
+        ("Subtotal", "sum", ""),
+        ("Subtotal", "sum", "Subtotal"),
+        ("Total", "sum", "yes"),
+        ("{} Total", "sum", ""),
+        ("{}", "sum", "Sub-total"),
+        ("Average", "mean", ""),
+        ("Razem", "sum", ""),
+        ("", "sum", ""),
+        ("Subtotal", "max", ""),
+    ],
+)
+def test_subtotals_are_no_data(sales, label, how, sold, on_top):
+    text = "region,units,margin,sold\n"
+    for region, rows in sales.groupby("region", sort=False):
+        total = f"{label.format(region)},{rows['units'].agg(how):.1f},{rows['margin'].agg(how):.2f},{sold}\n"
+        block = rows.to_csv(index=False, header=False)
+        text += total + block if on_top else block + total
+    text += f"Grand Total,{sales['units'].sum()},{sales['margin'].sum():.2f},\n"
+    assert_frame_equal(read(text, target="sold"), read(sales.to_csv(index=False)))
+
+
+@pytest.mark.parametrize("label", ["Total", "average", "Total Recall"])
+def test_a_level_may_be_called_total(sales, label):
+    sales.loc[2::5, "region"] = label
+    assert len(read(sales.to_csv(index=False))) == 24
+
+
+def test_subtotals_that_do_not_add_up_need_the_flag(sales):
+    sales.loc[2::5, "region"] = "Subtotal"
+    with pytest.raises(UserError, match=r"line 4: 'Subtotal'.*--text region"):
+        read(sales.to_csv(index=False))
+    assert len(read_table("t.csv", text="region")) == 24
+
+
+def test_merged_cells_hold_their_value_in_every_row(sales):
+    sales.set_index(["region", "units"]).to_excel("t.xlsx")
+    assert openpyxl.load_workbook("t.xlsx").active.merged_cells.ranges
+    assert_frame_equal(read_table("t.xlsx"), read(sales.to_csv(index=False)))
+
+
+def test_a_merged_title_and_merged_headings_give_the_names():
+    book = openpyxl.Workbook()
+    for row in [["Trial"], ["id", "Before", None, "After", None], [None, "low", "high", "low", "top"]]:
+        book.active.append(row)
+    for row in [["p", 1, 2, 3, 4], ["q", 5, None, 7, 8], ["r", None, None, 9, 9]]:
+        book.active.append(row)
+    for cells in ("A1:E1", "A2:A3", "B2:C2", "D2:E2", "B5:C6"):
+        book.active.merge_cells(cells)
+    book.save("t.xlsx")
+    expected = {"id": [*"pqr"], "Before low": [1, 5, 5], "high": [2, 5, 5], "After low": [3, 7, 9], "top": [4, 8, 9]}
+    assert read_table("t.xlsx").to_dict("list") == read_table("t.xlsx", header_line=3).to_dict("list") == expected
+
+
+@pytest.mark.parametrize("names", [range(1, 25), [f"car{n}" for n in range(24)]])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_NONNUMERIC, csv.QUOTE_NONE])
+@pytest.mark.parametrize("sep", [" ", "\t", ",", ";"])
+def test_row_names_need_no_header_cell(sales, sep, quoting, names):
+    text = sales.set_axis([*map(str, names)]).to_csv(sep=sep, index_label=False, quoting=quoting)
+    assert_frame_equal(read(text), read(sales.to_csv(index=False)))
+
+
+def test_r_escapes_quotes_and_may_hold_only_words():
+    text = '"said" "to"\n"a" "say \\"hi\\", then" "me"\n"b" "no, no" NA\n'
+    assert read(text).fillna("").to_dict("list") == {"said": ['say "hi", then', "no, no"], "to": ["me", ""]}
+
+
+def test_bare_decimal_commas_are_not_taken_for_row_names():
+    with pytest.raises(UserError, match="line 2: 3 cells"):
+        read("id,price\n1,2,50\n2,3,75\n")
+
+
+@pytest.mark.parametrize("text", ["date of birth\n1 Jan 2020\n2 Jan 2020\n", "full name\nAda King\nAlan Turing\n"])
+def test_one_column_is_not_cut_at_its_spaces(text):
+    assert read(text).shape == (2, 1)
+
+
+def test_a_cell_may_be_of_any_length():
+    assert column(["word " * 60_000 + "end", "y"]) == ["word " * 60_000 + "end", "y"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "1.5\ta\n2\t'5% b'",
+        "1.5 a\n2 , '5% b',",
+        "1.5,a % first\n% alone\n2,'5% b'% second",
+        "1.5,a,{2}\n2,'5% b' {0.5}",
+        "{0 1.5}, {3}\n{0\t2, 1 '5% b'} % sparse",
+    ],
+)
+def test_arff_rows_are_cut_as_weka_cuts_them(rows):
+    header = "@relation r % name\n@attribute\tx\treal\n@attribute 'the class'{a\t'5% b'} % levels\n@data % rows\n"
+    assert read(header + rows, "t.arff").to_dict("list") == {"x": [1.5, 2], "the class": ["a", "5% b"]}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cell", "moment"),
+    [
+        ("M/d/yyyy", "1/2/2024", "2024-01-02"),
+        ("d.M.yy H:mm", "1.2.24 7:05", "2024-02-01 07:05"),
+        ("EEE, MMMM d, yyyy h:mm a", "Tue, January 2, 2024 3:04 PM", "2024-01-02 15:04"),
+        ("yyyy-MM-dd hh:mm a", "2024-01-02 03:04 PM", "2024-01-02 15:04"),
+        ("yyyyMMdd'T'HHmmss.SSSZ", "20240102T030405.250+0100", "2024-01-02 02:04:05.25"),
+        ("dd MMM yyyy 'at' HH", "02 Jan 2024 at 13", "2024-01-02 13:00"),
+    ],
+)
+def test_arff_dates_follow_javas_patterns(pattern, cell, moment):
+    text = f'@relation r\n@attribute t date "{pattern}" % when\n@data\n"{cell}"\n'
+    assert read(text, "t.arff")["t"].tolist() == [pd.Timestamp(moment)]
