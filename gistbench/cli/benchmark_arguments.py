@@ -3,9 +3,11 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
+from gistbench._errors import UserError
 from gistbench.cli.arguments import count, duration
 
 if TYPE_CHECKING:
+    from gistbench._targets import TargetKind
     from gistbench.harness.methods.method import Options
 
 MODEL_HELP = (
@@ -13,7 +15,7 @@ MODEL_HELP = (
     "or -bagged; random-forest; a checkpoint; a training run's folder; or file.py:factory. "
     "A+B blends two pretrained models. Add -finetuned to a pretrained model to adapt it to each table"
 )
-READING = ("sep", "decimal", "encoding", "header_line", "sheet", "date_order")
+READING = ("sep", "decimal", "encoding", "header_line", "sheet", "date_order", "letter_case", "missing", "text")
 
 
 def _names(text: str) -> list[str]:
@@ -37,7 +39,7 @@ def add_task_argument(parser: argparse.ArgumentParser, default: str | None = "cl
         "--task",
         choices=["classification", "regression", "all"],
         default=default,
-        help="which of a suite's datasets (default: classification)",
+        help="which of a suite's datasets (default: classification); for a file, its target's kind",
     )
 
 
@@ -82,12 +84,24 @@ def model_options(args: argparse.Namespace) -> "Options":
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading a file; needed only where a message asks for them").add_argument
     add("--as-classes", action="store_true", help="each value of the target is a class, however many there are")
-    add("--sep", metavar="CHAR", help="what separates the cells: one character, or tab")
+    add("--sep", metavar="CHAR", help="what separates the cells: one character, tab or space")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     add("--header-line", type=count, metavar="N", help="the line that holds the names of the columns")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--date-order", choices=["dmy", "mdy", "ymd"], help="how to read 01/02/03")
+    add("--letter-case", choices=["keep", "ignore"], help="whether CO and Co are two values or one")
+    add("--missing", action="append", metavar="CELL", help="a cell that marks a gap, such as ND. Repeatable")
+    add("--text", action="append", metavar="COL", help="read this column as text, just as it is typed. Repeatable")
+
+
+def target_kind(args: argparse.Namespace) -> "TargetKind | None":
+    """What the flags say of a file's target. With None its values decide."""
+    from gistbench._targets import CLASSES, TASK_NAMES
+
+    if args.as_classes and args.task == "regression":
+        raise UserError("--as-classes and --task regression contradict each other. Give one of them.")
+    return CLASSES if args.as_classes else next((kind for kind, name in TASK_NAMES.items() if name == args.task), None)
 
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("train", type=Path, metavar="TRAIN_FILE", help="a CSV, Parquet, xlsx or ARFF file of labelled rows")
     add("new", type=Path, metavar="NEW_FILE", help="the rows to predict; they need the same features, in any order")
     add("--target", required=True, metavar="COL", help="the column to predict")
+    add("--task", choices=["classification", "regression"], help="the target's kind (default: its values decide)")
     add("--model", metavar="NAME", help=f"{shared.MODEL_HELP} (default: the best shipped model)")
     add(
         "--drop",
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("Predictions are written as CSV. Give --output a name that ends in .csv.")
     method = resolve_method(args.model or DEFAULT_MODEL, shared.model_options(args))
     reading = shared.reading_options(args)
-    predictions = predict_file(method, args.train, args.new, args.target, args.drop, reading, args.as_classes)
+    predictions = predict_file(method, args.train, args.new, args.target, args.drop, reading, shared.target_kind(args))
     if args.output:
         write_atomically(args.output, to_csv(predictions).encode())
         logger.info("Wrote %d predictions to %s.", len(predictions), args.output)

@@ -56,7 +56,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     table = parser.add_argument_group("your own file")
     table.add_argument("--target", metavar="COL", help="the column to predict")
     table.add_argument("--drop", action="append", default=[], metavar="COL", help="leave out a column; repeatable")
-    table.add_argument("--group-duplicates", action="store_true", help="keep identical rows on one side of each split")
+    table.add_argument(
+        "--group-duplicates",
+        action=argparse.BooleanOptionalAction,
+        help="keep identical rows on one side of each split (default: where chance does not explain them)",
+    )
     add = table.add_mutually_exclusive_group().add_argument
     add("--group", metavar="COL", help="test on unseen values of this column, which is then no feature")
     add("--time", metavar="COL", help="test on rows that are later, by this column, than all training rows")
@@ -109,12 +113,11 @@ def _suite(args: argparse.Namespace) -> "Suite":
             raise UserError(f"--target and the flags that go with it are for a file of yours, not for {args.suite}.")
         return find_suite(args.suite, args.task or "classification")
     unread = [name for name in args.drop if name_key(name) != name_key(args.time or "")]
-    table = read_file(path, target=args.target, drop=unread, **reading).values
+    kind = shared.target_kind(args)
+    table = read_file(path, target=args.target, kind=kind, drop=unread, **reading).values
     if args.target is None:
         raise UserError(f"Say which column of {path} to predict, with --target: {', '.join(table.columns[:30])}.")
-    return table_suite(
-        path, table, args.target, args.group, args.time, args.drop, args.group_duplicates, args.as_classes
-    )
+    return table_suite(path, table, args.target, args.group, args.time, args.drop, args.group_duplicates, kind)
 
 
 def _print_leaderboard(plan: "Plan", folder: Path) -> None:

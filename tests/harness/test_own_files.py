@@ -112,7 +112,8 @@ def test_a_missing_header_is_named_as_the_cause(cli, customers, first):
     ("cells", "values"),
     [
         (["1.234,5", "-2", "?"], [1234.5, -2, np.nan]),
-        (["7%", "(1,000.5)", "3-"], [0.07, -1000.5, -3]),
+        (["7%", "0.5", "(2%)"], [0.07, 0.5, -0.02]),
+        (["$7", "(1,000.5)", "3-"], [7, -1000.5, -3]),
         (["1 000", "\u22122", "1e3"], [1000, -2, 1000]),
         (["9007199254740993", "9007199254740992"], ["9007199254740993", "9007199254740992"]),
         (["None", "a", "A"], ["None", "a", "A"]),
@@ -187,12 +188,14 @@ def test_blank_targets_rare_classes_stray_words_and_leaks_are_announced(cli, cus
     customers["refund"] = customers["churn"].map({"no": 0, "yes": 5, "maybe": 9}) + np.linspace(0, 1, 120)
     customers["id"], customers["age"] = range(120), [*customers["age"][:-1], "old"]
     customers.to_csv("customers.csv", index=False)
-    status, _, err = cli(*RUN, "--target", "churn")
+    assert "line 121, column 'age': 'old' is no number" in cli(*RUN, "--target", "churn")[2]
+    status, _, err = cli(*RUN, "--target", "churn", "--missing", "old")
     assert status == 0
-    for words in ("blank: 3 of 120", "'maybe' (2)", "line 121, column 'age': 'old' is no number", "'refund' alone"):
+    for words in ("blank: 3 of 120", "'maybe' (2)", "'refund' alone"):
         assert words in err
     assert err.count("alone predicts") == 1
-    assert "alone predicts" not in cli(*RUN, "--target", "churn", "--drop", "refund", "--dry-run")[2]
+    status, _, err = cli(*RUN, "--target", "churn", "--drop", "refund", "--text", "age", "--dry-run")
+    assert (status, "alone predicts" in err) == (0, False)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +203,9 @@ def test_blank_targets_rare_classes_stray_words_and_leaks_are_announced(cli, cus
     [
         ([], "with --target: joined, age"),
         (["--target", "chrun"], "Near matches: 'churn'"),
-        (["--target", "balance"], "classification only"),
+        (["--target", "joined"], "which is no number"),
+        (["--target", "city", "--task", "regression"], "line 2, column 'city'"),
+        (["--target", "age", "--task", "regression", "--as-classes"], "contradict"),
         (["--target", "churn", "--group", "city"], "is blank in"),
         (["--target", "active", "--time", "churn"], "dates or numbers"),
         (["--target", "churn", "--group", "churn"], "cannot be scored"),

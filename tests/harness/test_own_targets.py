@@ -9,8 +9,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from sklearn.metrics import roc_auc_score
-from sklearn.neighbors import KNeighborsClassifier
 
 from gistbench import GistClassifier, read_table
 from gistbench.harness.data.suites.own_table import table_suite
@@ -101,27 +99,6 @@ def test_a_cell_of_another_kind_is_refused_by_its_line(predict):
     assert "new.csv, line 3: column 'x' held numbers in training, and has 'about 3'" in err
 
 
-@pytest.mark.parametrize(
-    ("values", "is_refused"),
-    [
-        (np.repeat(np.arange(214), 6), True),
-        (np.repeat(np.arange(18, 60), 6), True),
-        ([*np.repeat(np.arange(18, 60), 6), "old"], True),
-        ([*np.repeat(np.arange(1, 25), 6), 25], True),
-        ([0.5] * 5 + [1.5] * 5 + list(np.arange(2, 14) / 7), True),
-        (np.repeat(np.arange(26), 6), False),
-        (np.repeat([f"K{code}" for code in range(0, 90, 3)], 6), False),
-    ],
-)
-def test_a_target_that_looks_like_a_quantity_needs_the_flag(cli, predict, values, is_refused):
-    train = pd.DataFrame({"x": np.arange(len(values)) % 7, "y": values}).to_csv(index=False)
-    _, err = predict(train, "x\n1\n", status=2 * is_refused)
-    assert ("--as-classes" in err) == is_refused
-    assert len(predict(train, "x\n1\n", "--as-classes")[0][0]) == 1 + len(set(values))
-    run = ("run", "train.csv", "--target", "y", "--model", "own.py:linear", "--dry-run")
-    assert (cli(*run)[0], cli(*run, "--as-classes")[0]) == (2 * is_refused, 0)
-
-
 @pytest.fixture
 def copies():
     """Pure noise, each row four times under identifiers of its own."""
@@ -133,25 +110,11 @@ def copies():
     return read_table("noise.csv")
 
 
-def test_copies_across_a_split_are_announced_and_can_be_kept_together(cli, copies):
-    def auc(together):
-        splits = table_suite(Path("noise.csv"), copies, "y", None, None, (), together).obtain("").splits
-        X, y = copies[["a"]].to_numpy(), copies["y"].to_numpy()
-        guesses = [KNeighborsClassifier(1).fit(X[s.train], y[s.train]).predict(X[s.test]) for s in splits]
-        return roc_auc_score(np.concatenate([y[s.test] for s in splits]), np.concatenate(guesses))
-
-    run = ("run", "noise.csv", "--target", "y", "--model", "own.py:linear", "--dry-run")
-    warning = cli(*run)[2]
-    assert "--group-duplicates" in warning
-    assert "apart from 'id', 'number'" in warning
-    assert "remembering" not in cli(*run, "--group-duplicates")[2]
-    assert auc(together=False) > 0.95
-    assert auc(together=True) == pytest.approx(0.5, abs=0.1)
-
-
 def test_duplicates_and_groups_are_kept_together_at_once(copies):
     copies["site"] = np.where(copies.index < 150, copies.index // 2, copies.index)
     suite = table_suite(Path("noise.csv"), copies, "y", "site", None, (), group_duplicates=True)
+    by_default = table_suite(Path("noise.csv"), copies, "y", "site", None, ())
+    assert by_default.obtain("").splits[0].digest == suite.obtain("").splits[0].digest
     assert suite.name == "noise.csv:y:grouped:distinct"
     for split in suite.obtain("").splits:
         for name in ("site", "a"):

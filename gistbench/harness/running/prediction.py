@@ -13,8 +13,9 @@ import pandas as pd
 
 from gistbench._errors import UserError
 from gistbench._spreadsheets import FORMULA_LEADS, as_text
+from gistbench._targets import QUANTITY, TargetKind
 from gistbench.harness.data.dataset import encode_labels
-from gistbench.harness.data.suites.own_table import labelled_rows
+from gistbench.harness.data.suites.own_table import labelled_rows, with_times_of_day
 from gistbench.harness.methods.method import Method
 from gistbench.harness.methods.pretrained import Pretrained
 from gistbench.harness.running.evaluation import class_probabilities, fit_seeded, prepare_tables
@@ -32,14 +33,16 @@ def predict_file(
     target: str,
     drop: Sequence[str],
     reading: Mapping[str, Any],
-    as_classes: bool = False,
+    kind: TargetKind | None = None,
 ) -> pd.DataFrame:
     """For each new row: its dropped columns, the most probable class, and the probability of every class.
 
     A row of units or totals, or a repeated header, keeps its place and has no answer.
     """
-    train = read_file(train_file, target=target, drop=drop, **reading)
-    X, labels = labelled_rows(train.values, target, drop, as_classes)
+    train = read_file(train_file, target=target, kind=kind, drop=drop, **reading)
+    X, labels, kind = labelled_rows(train.values, target, drop, kind)
+    if kind == QUANTITY:
+        raise UserError("predict takes classes only. Bin the target, or give --as-classes.")
     y, _ = encode_labels(labels)
     classes = _as_typed(train, labels, y)
     new = read_file(new_file, like=X, to_predict=True, **reading)
@@ -66,6 +69,7 @@ def _probabilities(method: Method, X: pd.DataFrame, y: np.ndarray, X_new: pd.Dat
     model, steps = method.build(), []
     if not isinstance(method, Pretrained):
         X, X_new, steps = standard_table(X), standard_table(X_new), model.steps[:-1]
+        X, X_new = with_times_of_day(X, X), with_times_of_day(X_new, X)
         if isinstance(model[0], ColumnCleaner):
             model[0].keep_new_values = True
     try:

@@ -10,18 +10,21 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from gistbench._errors import UserError
-from gistbench.harness.data.dataset import Dataset, encode_labels
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
+from gistbench.harness.data.dataset import ENCODERS, Dataset
 from gistbench.harness.data.splits import Split, grouped_folds, stratified_folds, temporal_folds
 from gistbench.harness.data.suite import FLOAT32_SCORING, Suite
 from gistbench.tables.cleaning import standard_table
-from gistbench.tables.notation import PADDED_CODE, is_number
+from gistbench.tables.copies import copy_sets, twin_sets
+from gistbench.tables.identifiers import numbers_the_rows
 from gistbench.tables.table import find_column
+from gistbench.tables.targets import FEW_CLASSES, is_plainly_quantity
 
 logger = logging.getLogger(__name__)
 
 N_FOLDS = 5
-# Past so many values a target has to show that they are classes, and past the second numbers cannot.
-FEW_CLASSES, MANY_CLASSES = 20, 100
+# A column whose ranks follow a quantity's this closely is the quantity again, rounded or in other units.
+LEAKING_CORRELATION = 0.999
 
 
 def table_suite(
@@ -31,95 +34,102 @@ def table_suite(
     group: str | None,
     time: str | None,
     drop: Sequence[str],
-    group_duplicates: bool = False,
-    as_classes: bool = False,
+    group_duplicates: bool | None = None,
+    kind: TargetKind | None = None,
 ) -> Suite:
+    """With None, `group_duplicates` holds for twins that chance does not explain, and the target decides `kind`."""
     if time and group_duplicates:
         raise UserError("--time cannot keep duplicates together. Remove them from the file, or give one of the flags.")
-    features, labels = labelled_rows(table, target, [*drop, *([group] if group else [])], as_classes)
-    X, (y, classes) = standard_table(features), encode_labels(labels)
-    _check_rare_classes(y, classes)
+    features, labels, kind = labelled_rows(table, target, [*drop, *([group] if group else [])], kind, time)
+    X, (y, classes) = standard_table(features), ENCODERS[kind](labels)
+    _check_size(y, classes)
     # An identifier does not make a copy another row.
     compared = X[[name for name, column in X.items() if not _is_identifier(column)] or list(X)]
-    twins = pd.factorize(pd.util.hash_pandas_object(compared, index=False))[0]
-    groupings = [twins] if group_duplicates else []
-    if group:
-        groupings.append(pd.factorize(_complete(table, group, "--group", labels.index))[0])
-    if groupings:
-        regime, splits = "grouped", _by_group(y, groupings)
-    elif time:
+    twins = twin_sets(compared)
+    groups = pd.factorize(_complete(table, group, "--group", labels.index))[0] if group else np.arange(len(y))
+    if group_duplicates:
+        groups = _joined(groups, twins)
+    elif group_duplicates is None and not time:
+        groups = _with_copies(groups, copy_sets(compared, y))
+    if time:
         regime, splits = "temporal", _by_time(_complete(table, time, "--time", labels.index))
+    elif group or group_duplicates or groups.max() + 1 < len(y):
+        regime, splits = "grouped", _by_group(y, groups)
     else:
         regime, splits = "iid", stratified_folds(y, N_FOLDS)
-    for number, split in enumerate(splits):
-        for part, rows in (("training", split.train), ("test", split.test)):
-            if len(seen := np.unique(y[rows])) == 1 and (len(classes) == 2 or part == "training"):
-                raise UserError(
-                    f"All {part} rows of {regime} split {number} are of class {classes[seen[0]]!r}, so it cannot be "
-                    f"scored. Every class has to occur in more {'groups' if group else 'periods'}."
-                )
+    _check_splits(y, classes, splits, regime, "groups" if group else "periods" if time else "distinct rows")
     _warn_of_twins(twins, splits, regime, [name for name in X if name not in compared])
-    dataset = Dataset(path.stem, X, y, classes, tuple(splits), regime)
-    logger.info(
-        "%s: %d rows, %d features, %d classes, %d %s splits.", path, *X.shape, len(classes), len(splits), regime
-    )
+    dataset = Dataset(path.stem, with_times_of_day(X, X), y, classes, tuple(splits), regime)
+    held = f"{len(classes)} classes" if classes else "a quantity"
+    logger.info("%s: %d rows, %d features, %s, %d %s splits.", path, *X.shape, held, len(splits), regime)
     # Another target or regime is another problem, whose results must not replace these.
     suite = (
         f"{path.name}:{labels.name}"
         + (f":{regime}" if group or time else "")
         + (":distinct" if group_duplicates else "")
     )
-    return Suite(suite, {dataset.name: len(splits)}, FLOAT32_SCORING, obtain=lambda name: dataset)
+    counts = {dataset.name: len(splits)}
+    return Suite(
+        suite, counts, FLOAT32_SCORING, obtain=lambda name: dataset, regression_splits={} if classes else counts
+    )
 
 
 def labelled_rows(
-    table: pd.DataFrame, target: str, drop: Sequence[str], as_classes: bool
-) -> tuple[pd.DataFrame, pd.Series]:
-    """The features and the labels of the rows that have a target. Both keep the table's index."""
+    table: pd.DataFrame, target: str, drop: Sequence[str], kind: TargetKind | None, time: str | None = None
+) -> tuple[pd.DataFrame, pd.Series, TargetKind]:
+    """The features and the labels of the rows that have a target, under the table's index, and the target's kind."""
     target = find_column(table, target, "--target")
     labels = table[target].dropna().convert_dtypes()
     if n_blank := len(table) - len(labels):
         logger.warning("Left out the rows whose %s is blank: %d of %d.", target, n_blank, len(table))
     if labels.nunique() < 2:
-        raise UserError(f"The target {target!r} has fewer than two classes.")
-    if not as_classes:
-        _refuse_regression(labels)
+        raise UserError(f"The target {target!r} has fewer than two values.")
+    kind = kind or _announced_kind(labels)
+    if kind == QUANTITY and labels.dtype.kind not in "biuf":
+        raise UserError(
+            f"The target {target!r} holds {str(labels.iloc[0])!r}, which is no number. Give it as one, such as a "
+            "count of days, or give --as-classes if each value is a class."
+        )
     dropped = [find_column(table, name, "--drop or --group") for name in drop]
-    X = table.loc[labels.index].drop(columns=[target, *dropped])
+    X, y = table.loc[labels.index].drop(columns=[target, *dropped]), ENCODERS[kind](labels)[0]
+    standard = standard_table(X)
+    is_first = ~standard.duplicated().to_numpy()
+    for name, column in standard.items():
+        is_time = time is not None and name == find_column(table, time, "--time")
+        values = column.to_numpy()[is_first]
+        if column.dtype.kind == "f" and not is_time and numbers_the_rows(values, y[is_first], kind == QUANTITY):
+            logger.warning("Column %r only numbers the rows, so it is no feature.", name)
+            X = X.drop(columns=name)
+        elif LEAK_TESTS[kind](column, y):
+            logger.warning(
+                "Column %r alone predicts %s perfectly. If it is a leak, leave it out with --drop.", name, target
+            )
     if X.columns.empty:
         raise UserError(f"The table has no column left to predict {target!r} from.")
-    y, _ = encode_labels(labels)
-    for name in [name for name, column in standard_table(X).items() if _gives_away(column, y)]:
-        logger.warning(
-            "Column %r alone predicts %s perfectly. If it is a leak, leave it out with --drop.", name, target
-        )
-    return X, labels
+    return X, labels, kind
 
 
-def _refuse_regression(labels: pd.Series) -> None:
+def with_times_of_day(X: pd.DataFrame, train: pd.DataFrame) -> pd.DataFrame:
+    """TabArena's handling of dates has no clock. Adds one, in hours, for each column that has times in `train`."""
+    timed = [name for name, dates in train.select_dtypes("datetime").items() if _hours(dates).nunique() > 1]
+    return X.assign(**{f"{name} (time of day)": _hours(pd.to_datetime(X[name])) for name in timed})
+
+
+def _hours(dates: pd.Series) -> pd.Series:
+    return (dates - dates.dt.normalize()) / pd.Timedelta(hours=1)
+
+
+def _announced_kind(labels: pd.Series) -> TargetKind:
     counts = labels.value_counts().loc[lambda counts: counts > 0]
-    values = [str(value) for value in counts.index]
-    # A stray word makes text of a quantity. Declared levels and codes such as 007 are names.
-    is_quantity = labels.dtype.kind in "iufMm" or (
-        labels.dtype != "category"
-        and np.mean([*map(is_number, values)]) >= 0.9
-        and not any(map(PADDED_CODE.fullmatch, values))
-    )
-    if len(counts) <= FEW_CLASSES:
-        is_refused = is_quantity and len(counts) > N_FOLDS and (counts == 1).sum() > len(labels) / 2
-    elif is_quantity:
-        numberings = [set(map(str, range(first, first + len(counts)))) for first in (0, 1)]
-        is_refused = set(values) not in numberings or len(counts) > MANY_CLASSES or counts.min() < N_FOLDS
-        if not is_refused:
-            logger.warning("The %d values of %s are taken for numbered classes, in no order.", len(counts), labels.name)
-    else:
-        is_refused = counts[counts < N_FOLDS].sum() > len(labels) / 2
-    if is_refused:
-        raise UserError(
-            f"The target {labels.name!r} has {len(counts)} values in {len(labels)} rows, so it looks like "
-            f"{'a quantity' if is_quantity else 'a name'}, and gistbench does classification only.\n"
-            "Bin it, or give --as-classes if each value is a class."
-        )
+    found = f"The target {labels.name!r} has {len(counts)} values in {len(labels)} rows"
+    if is_plainly_quantity(labels):
+        logger.warning("%s, so it is taken for a quantity. If each value is a class, give --as-classes.", found)
+        return QUANTITY
+    if len(counts) > FEW_CLASSES and counts[counts < N_FOLDS].sum() > len(labels) / 2:
+        raise UserError(f"{found}, so it looks like a name.\nBin it, or give --as-classes if each value is a class.")
+    if labels.dtype.kind in "iuf" and len(counts) > N_FOLDS:
+        logger.warning("%s, which are taken for classes in no order. For a quantity, give --task regression.", found)
+    return CLASSES
 
 
 def _is_identifier(column: pd.Series) -> bool:
@@ -146,12 +156,27 @@ def _complete(table: pd.DataFrame, name: str, flag: str, rows: pd.Index) -> pd.S
     return column
 
 
-def _by_group(y: np.ndarray, groupings: list[np.ndarray]) -> list[Split]:
-    """Rows stay together if either of the one or two groupings ties them, even by way of other rows."""
-    groups = groupings[0]
-    if len(groupings) == 2:
-        ties = sparse.coo_array((np.ones(len(y)), (groups, len(y) + groupings[1])), shape=(2 * len(y),) * 2)
-        groups = pd.factorize(connected_components(ties, directed=False)[1][groups])[0]
+def _joined(groups: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Rows stay together if either grouping ties them, even by way of other rows."""
+    n_rows = len(groups)
+    ties = sparse.coo_array((np.ones(n_rows), (groups, n_rows + others)), shape=(2 * n_rows,) * 2)
+    return pd.factorize(connected_components(ties, directed=False)[1][groups])[0]
+
+
+def _with_copies(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    """Unless they would chain the user's groups into too few to fill the folds."""
+    joined = _joined(groups, copies)
+    if joined.max() == groups.max() or joined.max() + 1 < N_FOLDS:
+        return groups
+    logger.warning(
+        "%d rows repeat an earlier one, which chance does not explain, so each stays on its twin's side of a split. "
+        "If they are separate cases, give --no-group-duplicates.",
+        len(copies) - copies.max() - 1,
+    )
+    return joined
+
+
+def _by_group(y: np.ndarray, groups: np.ndarray) -> list[Split]:
     if groups.max() == 0:
         raise UserError("All rows are in one group, so no group can be held out. Group them otherwise, or not at all.")
     return grouped_folds(y, groups, min(N_FOLDS, groups.max() + 1))
@@ -169,7 +194,22 @@ def _by_time(column: pd.Series) -> list[Split]:
     return splits
 
 
-def _check_rare_classes(y: np.ndarray, classes: Sequence[str]) -> None:
+def _check_splits(y: np.ndarray, classes: Sequence[str], splits: Sequence[Split], regime: str, units: str) -> None:
+    for number, split in enumerate(splits):
+        for part, rows in (("training", split.train), ("test", split.test)):
+            if len(seen := np.unique(y[rows])) == 1 and (len(classes) == 2 or part == "training"):
+                only = f"are of class {classes[seen[0]]!r}" if classes else f"have the target {seen[0]:g}"
+                raise UserError(
+                    f"All {part} rows of {regime} split {number} {only}, so it cannot be scored. "
+                    f"{'Every class has' if classes else 'Other values have'} to occur in more {units}."
+                )
+
+
+def _check_size(y: np.ndarray, classes: Sequence[str]) -> None:
+    if not classes:
+        if len(y) < 2 * N_FOLDS:
+            raise UserError(f"{len(y)} rows are too few: a quantity needs {2 * N_FOLDS}, two for each fold.")
+        return
     rare = [f"{name!r} ({count})" for name, count in zip(classes, np.bincount(y), strict=True) if count < N_FOLDS]
     if len(classes) - len(rare) < 2:
         raise UserError(f"Two classes need {N_FOLDS} rows each, one for each fold. Too rare: {', '.join(rare[:10])}.")
@@ -190,3 +230,13 @@ def _gives_away(column: pd.Series, y: np.ndarray) -> bool:
     if (class_of[codes] != y).any():
         return False
     return len(values) <= len(y) / N_FOLDS or (column.dtype.kind in "fM" and (np.diff(class_of) != 0).sum() == y.max())
+
+
+def _restates(column: pd.Series, y: np.ndarray) -> bool:
+    """True if the column is in the quantity's order, or its values recur and each goes with one of the quantity's."""
+    if column.dtype.kind == "f" and column.nunique() > 1 and column.count() > len(y) / 2:
+        return abs(column.corr(pd.Series(y), method="spearman")) > LEAKING_CORRELATION
+    return column.nunique() <= len(y) / N_FOLDS and _gives_away(column, pd.factorize(y)[0])
+
+
+LEAK_TESTS = {CLASSES: _gives_away, QUANTITY: _restates}
