@@ -11,7 +11,10 @@ import tempfile
 import time
 from pathlib import Path
 
+import pandas as pd
+
 from gistbench import tabarena_model
+from gistbench._targets import TASK_NAMES
 from gistbench.cli.main import main as gistbench
 from gistbench.harness.data.dataset import Dataset
 from gistbench.harness.data.sources import Source
@@ -26,10 +29,13 @@ def official_errors(model: str, members: int | None, dataset: Dataset, n_splits:
     from tabarena.benchmark.task.user_task import UserTask
     from tabarena.contexts import AbstractArenaContext
 
-    table = dataset.X.assign(target=[dataset.classes[code] for code in dataset.y]).astype({"target": "category"})
+    labels = pd.Categorical([dataset.classes[code] for code in dataset.y]) if dataset.classes else dataset.y
+    table = dataset.X.assign(target=labels)
     splits = {0: {k: (rows.train.tolist(), rows.test.tolist()) for k, rows in enumerate(dataset.splits[:n_splits])}}
     task = UserTask(task_name=dataset.name, task_cache_path=folder / "tasks")
-    made = task.create_task(dataset=table, target_feature="target", problem_type="classification", splits=splits)
+    made = task.create_task(
+        dataset=table, target_feature="target", problem_type=TASK_NAMES[dataset.kind], splits=splits
+    )
     task.save_task(made)
     bundle = TabArenaV0pt1ExperimentBundle(models=[tabarena_model(model, members=members)])
     context = AbstractArenaContext(methods=[], task_metadata=TaskMetadataCollection.from_source([made.metadata]))
@@ -51,7 +57,7 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=3, choices=(1, 2, 3))
     args = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
-    source = Source(TABARENA, args.data.resolve(), args.datasets.split(","))
+    source = Source(TABARENA.for_task("all"), args.data.resolve(), args.datasets.split(","))
     # Neither side is charged for the imports of this process; ours does pay for starting its worker.
     tabarena_model(args.model)
     import tabarena.contexts  # noqa: F401
@@ -59,7 +65,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, started = Path(name), time.perf_counter()
         flags = [f"--{flag}={value}" for flag, value in vars(args).items()]
-        if gistbench(["run", "tabarena", *flags, f"--results={folder / 'ours'}"]):
+        if gistbench(["run", "tabarena", "--task=all", *flags, f"--results={folder / 'ours'}"]):
             raise SystemExit("The run failed.")
         ours, errors = time.perf_counter() - started, load_results(folder / "ours").groupby("dataset")["metric_error"]
         started, gap = time.perf_counter(), 0.0

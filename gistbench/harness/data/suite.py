@@ -129,7 +129,9 @@ class Suite:
         places = {name: position / len(names) for names in kinds for position, name in enumerate(names)}
         if not places:
             other = TASK_NAMES[self.kind_of(next(iter(splits)))]
-            raise UserError(f"{self.name} has no {task} dataset. Give --task {other}, or another suite.")
+            raise UserError(
+                f"{self.name} has no {task} dataset. Give --task {other}, or another suite, such as screen."
+            )
         chosen = {name: splits[name] for name in sorted(places, key=places.__getitem__)}
         return replace(self, official_splits=chosen, not_asked=tuple(name for name in splits if name not in chosen))
 

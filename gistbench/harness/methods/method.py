@@ -23,9 +23,7 @@ SEED = 0
 class RegressionPipeline(Pipeline):
     @available_if(lambda self: hasattr(self[-1], "predict_quantiles"))
     def predict_quantiles(self, X: Any, levels: Sequence[float]) -> np.ndarray:
-        for _, step in self.steps[:-1]:
-            X = step.transform(X)
-        return self[-1].predict_quantiles(X, levels)
+        return self[-1].predict_quantiles(self[:-1].transform(X), levels)
 
 
 def pipeline(kind: TargetKind, steps: Sequence[tuple[str, Any]], estimator: Any) -> Pipeline:
