@@ -9,6 +9,12 @@ CLASSES: Final = "classes"
 QUANTITY: Final = "quantity"
 # As `--task` and the messages name them.
 TASK_NAMES: dict[TargetKind, str] = {CLASSES: "classification", QUANTITY: "regression"}
+KINDS_BY_TASK = {name: kind for kind, name in TASK_NAMES.items()}
+
+
+def kinds_of_share(regression_share: float) -> tuple[TargetKind, ...]:
+    shares = zip(TASK_NAMES, (1 - regression_share, regression_share), strict=True)
+    return tuple(kind for kind, share in shares if share > 0)
 
 
 def even_levels(n_quantiles: int) -> np.ndarray:

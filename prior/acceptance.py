@@ -3,7 +3,7 @@
 import numpy as np
 
 from prior.draws import Draws
-from prior.extra_trees import N_TREES, growing_forest
+from prior.extra_trees import N_TREES, class_shares, growing_forest
 
 N_RESHUFFLES = 10
 N_RESAMPLES = 200
@@ -28,13 +28,13 @@ def order_with_shared_classes(draws: Draws, labels: np.ndarray, n_context: int) 
 
 
 def is_predictable(draws: Draws, X: np.ndarray, labels: np.ndarray, n_classes: int) -> bool:
-    """Whether extra trees beat the class shares, out of bag, in more than 95% of resamples of the rows."""
-    one_hot = np.eye(n_classes, dtype=np.float32)[labels]
-    baseline = np.square(one_hot - one_hot.mean(axis=0)).sum(axis=1)
+    """Whether extra trees beat the mean, out of bag, in more than 95% of resamples of the rows."""
+    shares = class_shares(labels, n_classes)
+    baseline = np.square(shares - shares.mean(axis=0)).sum(axis=1)
     for n_trees, votes in enumerate(growing_forest(draws, X, labels, n_classes), start=1):
         if n_trees in _LOOKS:
             n_votes = votes.sum(axis=1)
-            gain = baseline - np.square(one_hot - votes / np.maximum(n_votes, 1)[:, None]).sum(axis=1)
+            gain = baseline - np.square(shares - votes / np.maximum(n_votes, 1)[:, None]).sum(axis=1)
             gain = np.where(n_votes > 0, gain, 0)
             if gain.mean() > _CERTAIN_Z * gain.std() / np.sqrt(len(gain)):
                 return True

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench._user_code import UserCode, described
 from prior.columns import prepared
 from prior.config import PriorConfig
@@ -23,7 +24,10 @@ logger = logging.getLogger(__name__)
 _OWN_ARM = re.compile(r"(?P<label>\w[\w.+-]*)=(?P<target>.+:\w+)")
 _SIZES = ("n_rows", "n_context", "n_features", "n_classes")
 # A function that is not told how many classes to make may make as many as the networks have logits.
-_NETWORK_CLASSES = 10
+NETWORK_CLASSES = 10
+_IF_CLASSES_ALONE = (
+    "\nIt was asked for a quantity, as n_classes=0. If it makes only classes, train with --set regression_share=0."
+)
 
 
 @dataclass(frozen=True)
@@ -96,33 +100,35 @@ def _own_task(arm: Arm, code: UserCode, seed: int, asked: dict[str, Any]) -> tup
     sizes = {name: getattr(shape, name) for name, size in asked.items() if size is not None or name not in optional}
     leading, keywords = _call_of(arm, code, seed, sizes)
     ours: list[np.ndarray] = []
+    remedy = _IF_CLASSES_ALONE * (shape.n_classes == 0)
     noting = HANDED_OUT.set(ours)
     try:
         made = function(*leading, **keywords)
     except Exception as error:
-        raise UserError(f"Arm {arm.name!r} failed for seed {seed}: {described(error)}") from error
+        raise UserError(f"Arm {arm.name!r} failed for seed {seed}: {described(error)}{remedy}") from error
     finally:
         HANDED_OUT.reset(noting)
-    if asked["n_classes"] is not None and not _takes(code, "n_classes"):
-        asked = asked | {"n_classes": max(asked["n_classes"], _NETWORK_CLASSES)}
+    if asked["n_classes"] and not _takes(code, "n_classes"):
+        asked = asked | {"n_classes": max(asked["n_classes"], NETWORK_CLASSES)}
     is_pair = isinstance(made, tuple | list) and len(made) == 2
     try:
         if not (is_pair or isinstance(made, Task)):
             raise UserError(f"it must be a gistbench.Task or a pair (X, y), not a {type(made).__name__}.")
-        task = checked_task(task_of_pair(made[0], made[1], shape.n_context) if is_pair else made, **asked)
+        task = task_of_pair(made[0], made[1], shape.n_context, shape.n_classes) if is_pair else made
+        task = checked_task(task, **asked)
     except (ValueError, TypeError, RuntimeError) as error:  # The last two are numpy's and torch's, for odd arrays.
-        raise UserError(f"Arm {arm.name!r} returned a bad task for seed {seed}: {error}") from error
+        raise UserError(f"Arm {arm.name!r} returned a bad task for seed {seed}: {error}{remedy}") from error
     return replace(task, X=prepared(task.X, ours)), is_pair
 
 
-def is_reusable(arm: Arm, n_rows: int, n_features: int) -> bool:
+def is_reusable(arm: Arm, n_rows: int, n_features: int, kind: TargetKind = CLASSES) -> bool:
     """Whether its tasks stay exact when shuffled and split anew. It tries a user's function, and so checks it too.
 
     Sampled labels do stay exact; a function that makes its own targets must say so.
     """
     if arm.code is None:
         return True
-    sizes = dict(zip(_SIZES, (n_rows, n_rows // 2, n_features, 2), strict=True))
+    sizes = dict(zip(_SIZES, (n_rows, n_rows // 2, n_features, 0 if kind == QUANTITY else 2), strict=True))
     (task, is_plain), (again, _) = (_own_task(arm, arm.code, 0, sizes) for _ in range(2))
     if not (np.array_equal(task.X, again.X, equal_nan=True) and np.array_equal(task.y, again.y)):
         logger.warning(
@@ -131,9 +137,9 @@ def is_reusable(arm: Arm, n_rows: int, n_features: int) -> bool:
             arm.name,
         )
     reusable = bool(getattr(arm.code.load(), "reusable", is_plain))
-    if is_plain and reusable and _is_grouped(task.y):
+    if is_plain and reusable and _is_grouped(task.y > np.median(task.y) if kind == QUANTITY else task.y):
         raise UserError(
-            f"Arm {arm.name!r} returns its rows grouped by class, and the first rows are the context. Shuffle them, "
+            f"Arm {arm.name!r} returns its rows grouped by target, and the first rows are the context. Shuffle them, "
             "or set `function.reusable = False` if their order is meant."
         )
     return reusable
@@ -164,6 +170,6 @@ def sample_arms(
         built_in = iter(sample_matched(configs, seed, n_rows, n_context, n_features, n_classes) if configs else [])
         return [next(built_in) if arm.code is None else _own_task(arm, arm.code, seed, asked)[0] for arm in arms]
     except UserError as error:
-        if n_classes is None or n_classes == 2 or not isinstance(error.__cause__ or error, NoneAcceptedError):
+        if n_classes is None or n_classes <= 2 or not isinstance(error.__cause__ or error, NoneAcceptedError):
             raise
         return sample_arms(arms, seed, n_rows, n_context, n_features, max(n_classes // 2, 2))

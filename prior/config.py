@@ -20,7 +20,8 @@ class PriorConfig:
 
     `arm` is "hard", "gist" or "channel". `beta`, `policy` and `max_std` set the channel's entropy budget, as for
     `calibrate_noise`. `generators` weighs "graph", "mlp" and "tree", as in `{"graph": 2, "mlp": 0.7, "tree": 0.3}`.
-    `max_levels` is the most levels that "graph" gives a categorical feature.
+    `max_levels` is the most levels that "graph" gives a categorical feature. `noise_share` is the chance that a
+    real-valued target gets noise; TabICLv2's get none.
     """
 
     arm: str = "gist"
@@ -29,6 +30,7 @@ class PriorConfig:
     max_std: float | None = None
     generators: Mapping[str, float] = field(default_factory=lambda: {"graph": 1.0}, hash=False)
     max_levels: int = PAPER_LEVELS
+    noise_share: float = 0.65
 
     def __post_init__(self) -> None:
         if self.arm not in RULES:
@@ -43,4 +45,6 @@ class PriorConfig:
             raise UserError(f"generators needs weights of at least 0, not all 0; got {self.generators!r}.")
         if not isinstance(self.max_levels, Integral) or not 2 <= self.max_levels <= MAX_LEVELS:
             raise UserError(f"max_levels must be a whole number from 2 to {MAX_LEVELS}; got {self.max_levels!r}.")
+        if not isinstance(self.noise_share, Real) or not 0 <= self.noise_share <= 1:
+            raise UserError(f"noise_share must be a number from 0 to 1; got {self.noise_share!r}.")
         object.__setattr__(self, "generators", dict(self.generators))

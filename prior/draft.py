@@ -14,6 +14,7 @@ class Shape:
     n_rows: int
     n_context: int
     n_features: int
+    # 0 for a quantity.
     n_classes: int
     max_levels: int = PAPER_LEVELS
 
@@ -30,3 +31,5 @@ class Draft:
     class_reaches_features: bool = False
     # Whether the classes that occur take the lowest numbers, as in the v1 generators.
     renumber_classes: bool = False
+    # For a quantity, once it has its noise: the mean and deviation (rows, 2) that each label was drawn with.
+    normal_laws: np.ndarray | None = None

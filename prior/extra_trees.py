@@ -1,4 +1,4 @@
-"""Out-of-bag predictions of shallow extra trees, fitted to one-hot labels by squared error.
+"""Out-of-bag predictions of shallow extra trees, fitted to one-hot labels or to a quantity by squared error.
 
 The forest is scikit-learn's `ExtraTreesRegressor(25, max_depth=6, bootstrap=True)`, in a form that tries all features
 of a row in one vectorised loop. The library's would cost more than generating the table does.
@@ -89,13 +89,24 @@ def _add_tree(X: np.ndarray, y: np.ndarray, weight: np.ndarray, positions: np.nd
                 votes[row, label] += totals[label] / n_total
 
 
+def class_shares(y: np.ndarray, n_classes: int) -> np.ndarray:
+    """What the forest predicts. A quantity, with 0 classes, is shared between two by its place in its range."""
+    if n_classes:
+        return np.eye(n_classes, dtype=np.float32)[y]
+    # In 256ths, so that sums of weights are exact; and never none, which would hold a part of the row out.
+    upper = np.interp(y, (y.min(), y.max()), (1, 255)).round() / 256
+    return np.column_stack([1 - upper, upper]).astype(np.float32)
+
+
 def growing_forest(draws: Draws, X: np.ndarray, y: np.ndarray, n_classes: int) -> Iterator[np.ndarray]:
     """After each tree, the sum (rows, classes) of the class shares that trees predict for rows they did not draw."""
-    n_rows, n_features = X.shape
-    padded = np.zeros((n_rows, -(-n_features // _LANES) * _LANES), np.float32)
-    padded[:, :n_features] = X
-    votes = np.zeros((n_rows, n_classes), np.float32)
+    (n_rows, n_features), shares = X.shape, class_shares(y, n_classes)
+    # A row comes once for each class that it has a share in.
+    rows, labels = map(np.ascontiguousarray, shares.nonzero())
+    padded = np.zeros((len(rows), -(-n_features // _LANES) * _LANES), np.float32)
+    padded[:, :n_features] = X[rows]
+    portions, votes = shares[rows, labels], np.zeros((len(rows), shares.shape[1]), np.float32)
     for _ in range(N_TREES):
-        weight = np.bincount(draws.positions(n_rows, n_rows), minlength=n_rows).astype(np.float32)
-        _add_tree(padded, y, weight, draws.unit(N_INNER_NODES, padded.shape[1]), votes)
-        yield votes
+        weight = np.bincount(draws.positions(n_rows, n_rows), minlength=n_rows).astype(np.float32)[rows] * portions
+        _add_tree(padded, labels, weight, draws.unit(N_INNER_NODES, padded.shape[1]), votes)
+        yield votes[:: len(rows) // n_rows]

@@ -5,19 +5,22 @@ from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
 from numbers import Integral
+from operator import attrgetter
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from gistbench._errors import UserError
+from gistbench._targets import QUANTITY
 from prior.acceptance import is_predictable, order_with_shared_classes
 from prior.columns import finish_table
 from prior.config import PriorConfig
 from prior.draft import Draft, Shape
 from prior.draws import Draws, Streams
 from prior.generators import GENERATORS, Generator
+from prior.quantities import draw_from, with_noise
 from prior.supervision import RULES, Supervision
-from prior.task import Task
+from prior.task import Task, certain_targets
 
 MAX_ATTEMPTS = 1000
 MIN_ROWS, MAX_ROWS = 8, 1_000_000
@@ -55,7 +58,9 @@ def _draw_shape(
         n_rows,
         _checked("n_context", drawn_context if n_context is None else n_context, 2, n_rows - 2),
         _checked("n_features", drawn_features if n_features is None else n_features, 1, MAX_FEATURES),
-        _checked("n_classes", drawn_classes if n_classes is None else n_classes, 2, MAX_CLASSES),
+        0
+        if n_classes == 0
+        else _checked("n_classes", drawn_classes if n_classes is None else n_classes, 2, MAX_CLASSES),
     )
 
 
@@ -84,15 +89,26 @@ class Attempt:
             return classes[np.argsort(~np.isin(classes, judged), kind="stable")]
         return classes
 
+    def _finish_quantity(self, supervision: Supervision, laws: np.ndarray) -> Task | None:
+        """Every arm is judged by the same shadow draw, so that all accept the same tables."""
+        y, n_context = self.draft.labels, self.shape.n_context
+        judged = draw_from(laws, self.streams.open("shadow labels"))
+        if np.ptp(laws[:n_context, 0]) == 0 or (X := self._predictable_table(None, judged)) is None:
+            return None
+        targets = certain_targets(y, 0) if supervision.targets is None else supervision.targets
+        return Task(X.copy(), y.copy(), n_context, targets.copy(), kind=supervision.kind, target_kind=QUANTITY)
+
     def finish(self, supervision: Supervision) -> Task | None:
         """The task, or None if it is rejected. Given a shadow law, no decision here reads a label (Eq. 28)."""
+        if self.draft.normal_laws is not None:
+            return self._finish_quantity(supervision, self.draft.normal_laws)
         labels, law = self.draft.labels, supervision.shadow_law
         judged = labels if law is None else self.streams.open("shadow labels").classes(law.T)
         rows = order_with_shared_classes(self.streams.open("row order"), judged, self.shape.n_context)
         if rows is None or (X := self._predictable_table(supervision.encodings, judged)) is None:
             return None
         classes = self._classes_in_new_order(judged)
-        targets = np.eye(len(classes))[labels] if supervision.targets is None else supervision.targets
+        targets = certain_targets(labels, len(classes)) if supervision.targets is None else supervision.targets
         return Task(
             X=X[rows],
             y=np.argsort(classes)[labels[rows]],
@@ -128,8 +144,9 @@ def sample_matched(
 ) -> list[Task]:
     """What `sample_task` gives for each config, for little more than the cost of one."""
     seed = _checked("seed", seed, 0, 2**128)
-    if any((each.generators, each.max_levels) != (configs[0].generators, configs[0].max_levels) for each in configs):
-        raise ValueError("Matched arms must mix the same generators, with the same max_levels.")
+    shared = attrgetter("generators", "max_levels", "noise_share")
+    if any(shared(each) != shared(configs[0]) for each in configs):
+        raise ValueError("Matched arms must mix the same generators, with the same max_levels and noise_share.")
     generator, shape = generator_and_shape(configs[0], seed, n_rows, n_context, n_features, n_classes)
 
     tasks: dict[int, Task] = {}
@@ -137,10 +154,14 @@ def sample_matched(
     with np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
         for number in range(1, MAX_ATTEMPTS + 1):
             streams = Streams(seed, number)
-            attempt = Attempt(streams, shape, generator.draft(streams, shape))
+            drafted = generator.draft(streams, shape)
+            draft = drafted if shape.n_classes else with_noise(drafted, configs[0].noise_share, streams.open("noise"))
+            if draft is None:
+                continue
+            attempt = Attempt(streams, shape, draft)
             for i, config in enumerate(configs):
                 if i not in tasks:
-                    task = attempt.finish(RULES[config.arm](attempt.draft, config, streams.open("supervision")))
+                    task = attempt.finish(RULES[config.arm](draft, config, streams.open("supervision")))
                     if task is not None:
                         tasks[i] = replace(task, attempts=number)
             if len(tasks) == len(configs):
@@ -162,7 +183,7 @@ def sample_task(
     """One accepted task, which depends on the arguments alone. Arms given one seed share their random numbers.
 
     Sizes that are left out are drawn: 30 to 90% context, 1 to 100 features and 2 to 10 classes. Constant columns
-    are dropped, so `X` can have fewer than `n_features`.
+    are dropped, so `X` can have fewer than `n_features`. With `n_classes=0` the target is a quantity.
     """
     (task,) = sample_matched([config], seed, n_rows, n_context, n_features, n_classes)
     if (tables := HANDED_OUT.get()) is not None:

@@ -43,7 +43,9 @@ def hard(draft: Draft, config: Budget, draws: Draws) -> Supervision:
 
 
 def gist(draft: Draft, config: Budget, draws: Draws) -> Supervision:
-    """The branches of B.4 and C.2."""
+    """The branches of B.4 and C.2, and a quantity's normal law."""
+    if (laws := draft.normal_laws) is not None and laws[:, 1].any():
+        return Supervision("terminal", targets=laws, shadow_law=laws)
     p, codes = draft.probabilities, draft.codes
     if p is None:
         return Supervision()

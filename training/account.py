@@ -58,6 +58,7 @@ class Account:
             "own_seconds": round(self.own_seconds, 2),
             "arm_code": arm.code_digest,
             "recipe": recipe.to_settings(),
+            "regression_share": recipe.regression_share,
             "tables_seen": recipe.tables_seen(step) + sum(run["tables_seen"] for run in self.lineage),
             "versions": versions(),
         }

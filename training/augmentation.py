@@ -14,9 +14,10 @@ import torch
 from torch import Tensor
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY
 from gistbench.models.card import MAX_CLASSES
 from prior.task import Task
-from training.data import Tables, stack
+from training.data import Tables, kind_of, stack
 
 _SHORTEST_TAPE = 2**20
 
@@ -50,6 +51,10 @@ def _one_hot(labels: Tensor) -> Tensor:
     return (labels[..., None] == torch.arange(MAX_CLASSES, device=labels.device)).float()
 
 
+def _certain_targets(y: Tensor) -> Tensor:
+    return torch.stack([y, torch.zeros_like(y)], dim=-1) if y.is_floating_point() else _one_hot(y)
+
+
 def _rows(tables: Tables, rows: Tensor) -> Tables:
     picked = torch.arange(len(rows), device=rows.device)[:, None], rows
     return Tables(tables.X[picked], tables.y[picked], tables.targets[picked], tables.n_classes)
@@ -63,6 +68,12 @@ def _new_names(tables: Tables, noise: Noise) -> Tensor:
 
 def _renamed(tables: Tables, names: Tensor) -> Tables:
     return tables._replace(y=names.gather(1, tables.y), targets=tables.targets @ _one_hot(names))
+
+
+def _flipped(tables: Tables, noise: Noise) -> Tables:
+    signs = torch.where(noise.uniform(len(tables.y), 1) < 0.5, -1, 1)
+    means, deviations = tables.targets.unbind(dim=-1)
+    return tables._replace(y=signs * tables.y, targets=torch.stack([signs * means, deviations], dim=-1))
 
 
 def _is_padding(X: Tensor) -> Tensor:
@@ -83,16 +94,21 @@ def _with_columns(tables: Tables, chosen: Tensor, noise: Noise, changed: Tensor)
 
 
 def shuffled(tables: Tables, noise: Noise) -> Tables:
-    """Rows shuffled, and so split anew; classes renamed; columns shuffled and flipped."""
+    """Rows shuffled, and so split anew; classes renamed, or a quantity flipped; columns shuffled and flipped."""
     B, T, H = tables.X.shape
     tables = _rows(tables, noise.uniform(B, T).argsort(dim=-1, stable=True))
     columns = (noise.uniform(B, 1, H) + _is_padding(tables.X)).argsort(dim=-1, stable=True)
     X = tables.X.gather(2, columns.expand(B, T, H)) * torch.where(noise.uniform(B, 1, H) < 0.5, -1, 1)
-    return _renamed(tables._replace(X=X), _new_names(tables, noise))
+    tables = tables._replace(X=X)
+    return (
+        _renamed(tables, _new_names(tables, noise)) if kind_of(tables.targets) == CLASSES else _flipped(tables, noise)
+    )
 
 
 def merged_classes(tables: Tables, chosen: Tensor, noise: Noise, n_context: int) -> Tables:
     """A few classes against the rest, since real tables are mostly binary and often lopsided."""
+    if kind_of(tables.targets) == QUANTITY:
+        return tables
     B, n_classes = len(chosen), tables.n_classes[:, None]
     among_the_few = _new_names(tables, noise) <= noise.uniform(B, 1) ** 3 * (n_classes - 1)
     sides = (among_the_few ^ (noise.uniform(B, 1) < 0.5)).long()
@@ -111,7 +127,7 @@ def copied_rows(tables: Tables, chosen: Tensor, noise: Noise, n_context: int) ->
     is_noisy = chosen[..., None] & (noise.uniform(B, 1, H) < 2.5 * noise.uniform(B, 1, 1) - 1) & ~_is_padding(tables.X)
     X = tables.X + is_noisy * 0.2 * noise.uniform(B, 1, 1) * noise.normal(B, T, H)
     # A copy's label is not drawn afresh from the original's targets: it is the original's.
-    return tables._replace(X=X, targets=torch.where(is_copy[..., None], _one_hot(tables.y), tables.targets))
+    return tables._replace(X=X, targets=torch.where(is_copy[..., None], _certain_targets(tables.y), tables.targets))
 
 
 def rounding(tables: Tables, chosen: Tensor, noise: Noise, n_context: int) -> Tables:
@@ -165,8 +181,8 @@ def augmented(tables: Tables, n_context: int, shares: Mapping[str, float], seed:
 
 def augmented_task(task: Task, shares: Mapping[str, float], seed: int) -> Task:
     """As training would see it, for an audit."""
-    if task.targets.shape[1] > MAX_CLASSES:
+    if task.n_classes > MAX_CLASSES:
         raise UserError(f"Training's augmentations take at most {MAX_CLASSES} classes; a task has more.")
     tables = Tables(*map(torch.from_numpy, stack([task], task.X.shape[1])))
     X, y, targets, n_classes = (each[0].numpy() for each in augmented(tables, task.n_context, shares, [seed]))
-    return replace(task, X=X, y=y, targets=targets[:, :n_classes])
+    return replace(task, X=X, y=y, targets=targets[:, : n_classes or None])

@@ -3,11 +3,12 @@
 import torch
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES
 from gistbench.models.architectures import build_network
 from gistbench.models.own_network import check_training
 from prior.identity import prior_code
 from training.hardware import Hardware
-from training.losses import own_losses
+from training.losses import losses_with
 from training.recipe import Recipe
 from training.run_folder import Run, RunFolder
 
@@ -31,16 +32,17 @@ def check_code_is_unchanged(folder: RunFolder, frozen: Recipe, recipe: Recipe) -
 
 def check_run(run: Run, hardware: Hardware) -> None:
     recipe = run.recipe
-    network = build_network(run.architecture, recipe.sizes)
+    network = build_network(run.architecture, recipe.sizes, kinds=recipe.kinds)
     if (limit := network.max_features) is not None and recipe.max_features > limit:
         raise UserError(
             f"max_features is {recipe.max_features}, but {recipe.arch} takes {limit}. Add --set max_features={limit}."
         )
-    if origin := run.architecture.origin:
-        in_bfloat16 = hardware.uses_bfloat16(recipe)
-        check_training(network, origin, hardware.device, in_bfloat16, (recipe.min_features, recipe.max_features))
-    if run.loss is not None:
-        own_losses(run.loss, torch.eye(3)[None].requires_grad_(), torch.eye(3)[None], torch.tensor([3]))
+    losses, features = losses_with(run.loss, recipe.kinds), (recipe.min_features, recipe.max_features)
+    for kind in recipe.kinds:
+        if origin := run.architecture.origin:
+            check_training(network, origin, hardware.device, hardware.uses_bfloat16(recipe), features, kind)
+        targets, n_classes = (torch.eye(3), 3) if kind == CLASSES else (torch.eye(3, 2), 0)
+        losses[kind](torch.eye(3)[None].requires_grad_(), targets[None], torch.tensor([n_classes]))
     if (fewest := min(stage.groups_per_step for stage in recipe.stages)) < hardware.n_ranks:
         raise UserError(f"A step of {fewest} groups cannot be shared by {hardware.n_ranks} processes. Start fewer.")
     unused = [name for name in recipe.arm if not any(name in arm.arguments for arm in run.arms)]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench.models.card import MAX_CLASSES, ModelCard
 from prior.arms import Arm, parse_arm, sample_arms
 from prior.config import PriorConfig
@@ -23,13 +24,20 @@ STEPS_PER_PASS = 32
 MANY_LEVELS = 200
 
 # Streams of random numbers.
-_SHAPES, _ORDER, AUGMENTATION, _TABLE = range(4)
+_SHAPES, _ORDER, AUGMENTATION, _TABLE, _KIND = range(5)
 # A numpy array where tables are made, and a tensor where they are trained on.
 Array = Any
+# Of a row's targets: the probabilities of all the classes that a network has, or a mean and a deviation.
+_WIDTHS = {CLASSES: MAX_CLASSES, QUANTITY: 2}
+
+
+def kind_of(targets: Array) -> TargetKind:
+    """It shows in the shape, so it needs no wait for the device, and each kind has CUDA graphs of its own."""
+    return QUANTITY if targets.shape[-1] == _WIDTHS[QUANTITY] else CLASSES
 
 
 class Batch(NamedTuple):
-    """What a network is given: X (B, T, H), y_context (B, N), query targets (B, Q, 10), and class counts (B,)."""
+    """What a network is given: X (B, T, H), y_context (B, N), query targets (B, Q, 10 or 2), class counts (B,)."""
 
     X: Array
     y_context: Array
@@ -38,7 +46,7 @@ class Batch(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """Tables of one shape: X (B, T, H), labels (B, T), targets (B, T, 10), and class counts (B,)."""
+    """Tables of one shape: X (B, T, H), labels (B, T), targets (B, T, 10 or 2), and class counts (B,), 0 if none."""
 
     X: Array
     y: Array
@@ -156,13 +164,14 @@ def with_levels(arms: Sequence[Arm], chance: float, rng: np.random.Generator) ->
 
 def generate_group(recipe: Recipe, arms: Sequence[Arm], seed: int, key: GroupKey) -> Group:
     stage = recipe.stages[key.stage]
-    rng = np.random.default_rng([seed, _SHAPES, *key, int(recipe.parent or "0", 16)])
+    rng, kinds = (np.random.default_rng([seed, each, *key, int(recipe.parent or "0", 16)]) for each in (_SHAPES, _KIND))
+    has_classes = kinds.random() >= recipe.regression_share
     n_rows, n_context, width = draw_shape(recipe, stage, rng)
     n_tables = stage.tables_of_length(n_rows)
     pieces = min(max(stage.drawn_rows // n_rows, 1), n_tables)
     drawn = []
     for _ in range(math.ceil(n_tables / pieces)):
-        n_classes, table_seed = draw_n_classes(recipe, rng), int(rng.integers(2**63))
+        n_classes, table_seed = draw_n_classes(recipe, rng) * has_classes, int(rng.integers(2**63))
         own = np.random.default_rng([table_seed, _TABLE])
         sources = with_levels(arms, recipe.level_share, own)
         fewest = max(math.ceil(0.8 * width), recipe.min_features) if recipe.widths else width
@@ -173,13 +182,13 @@ def generate_group(recipe: Recipe, arms: Sequence[Arm], seed: int, key: GroupKey
 
 
 def stack(tasks: Sequence[Task], n_features: int) -> Tables:
-    """Tasks of one length. Zeros stand for the constant columns that the prior dropped."""
+    """Tasks of one length and kind. Zeros stand for the constant columns that the prior dropped."""
     X = np.zeros((len(tasks), len(tasks[0].y), n_features), np.float32)
-    targets = np.zeros((*X.shape[:2], MAX_CLASSES), np.float32)
+    targets = np.zeros((*X.shape[:2], _WIDTHS[tasks[0].target_kind]), np.float32)
     for i, task in enumerate(tasks):
         X[i, :, : task.X.shape[1]] = task.X
         targets[i, :, : task.targets.shape[1]] = task.targets
-    return Tables(X, np.stack([task.y for task in tasks]), targets, np.array([task.targets.shape[1] for task in tasks]))
+    return Tables(X, np.stack([task.y for task in tasks]), targets, np.array([task.n_classes for task in tasks]))
 
 
 def _cut(tables: Tables, pieces: int, n_kept: int) -> Tables:

@@ -12,10 +12,10 @@ from torch.utils.checkpoint import checkpoint
 
 from gistbench.models.architectures import build_network
 from gistbench.models.network import Network
-from training.data import Batch
+from training.data import Batch, kind_of
 from training.graphs import Graphs
 from training.hardware import Hardware
-from training.losses import Loss, own_losses, table_losses
+from training.losses import OUR_LOSSES, Losses, in_context_units, losses_with
 from training.recipe import Stage
 from training.run_folder import Run
 
@@ -59,7 +59,7 @@ class Engine:
         self.network, self._hardware = network.to(hardware.device).train(), hardware
         self.in_bfloat16 = hardware.uses_bfloat16(run.recipe)
         self.graphs = Graphs(enabled=hardware.captures)
-        self._loss: Loss = partial(own_losses, run.loss) if run.loss else table_losses
+        self._losses = losses_with(run.loss, run.recipe.kinds)
         # Graphs hold these tensors' addresses, so they are changed in place and never replaced.
         self.loss, self._weight = torch.zeros((), device=hardware.device), torch.zeros((), device=hardware.device)
         self._gradients = [torch.zeros_like(each) for each in network.parameters() if each.requires_grad]
@@ -82,14 +82,15 @@ class Engine:
         for parameter, gradient in zip(trained, self._gradients, strict=True):
             parameter.grad = gradient
 
-    def losses(self, network: Network, batch: Batch, loss: Loss = table_losses) -> Tensor:
+    def losses(self, network: Network, batch: Batch, by_kind: Losses = OUR_LOSSES) -> Tensor:
         # Copies, since the tables will be used again and a user's code may change or view what it is given.
         X, y_context, targets = (each.clone(memory_format=torch.contiguous_format) for each in batch[:3])
         X = X if network.reads_gaps else fill_gaps(X, y_context.shape[1])
+        y_context, targets, counts = in_context_units(y_context, targets)
         # Autocast's cache of weights would go stale inside a graph.
         with torch.autocast(X.device.type, torch.bfloat16, cache_enabled=False) if self.in_bfloat16 else nullcontext():
-            logits = network(X, y_context)
-        return loss(logits.float(), targets, batch.n_classes)
+            outputs = network.outputs(X, y_context)
+        return counts * by_kind[kind_of(targets)](outputs.float(), targets, batch.n_classes)
 
     def differentiate(self, model: Network, batches: Sequence[Batch], stage: Stage) -> None:
         """Leaves the step's loss in `loss`, and its gradient with the model, both summed over all processes."""
@@ -108,7 +109,7 @@ class Engine:
             _copy(results, [part.view_as(each) for part, each in zip(parts, results, strict=True)])
 
     def _backward(self, *batch: Tensor) -> None:
-        loss = self.losses(self.network, Batch(*batch), self._loss).mean() * self._weight
+        loss = self.losses(self.network, Batch(*batch), self._losses).mean() * self._weight
         loss.backward()
         self.loss.add_(loss.detach())
 

@@ -122,7 +122,8 @@ def _recipe(request: Request, architecture: Architecture, frozen: Recipe | None,
             if card.arch != base.arch:
                 raise UserError(f"{path} is a {card.arch}, but this run trains {base.arch}.")
             base = replace(base, sizes=card.sizes, prior=card.training.get("recipe", {}).get("prior", {}))
-        base = replace(base, retired=frozen.retired if frozen else ())
+        if frozen:  # Its own command must resume a run that began before the preset had quantities.
+            base = replace(base, retired=frozen.retired, regression_share=frozen.regression_share)
     recipe = overridden(base, _changes(request))
     if frozen and request.minutes and len(recipe.stages) == len(frozen.stages):
         logger.info("The run keeps the schedule that it started with, whatever --minutes is now.")
@@ -138,7 +139,8 @@ def plan_arms(recipe: Recipe, names: Sequence[str], betas: Sequence[float]) -> l
         arm = at_betas[0]
         if arm.name in (earlier.name for earlier in arms):
             raise UserError("Two arms have the same label. Give each its own.")
-        if not is_reusable(arm, recipe.stages[0].min_rows, recipe.max_features) and recipe.reshuffles:
+        reusable = [is_reusable(arm, recipe.stages[0].min_rows, recipe.max_features, kind) for kind in recipe.kinds]
+        if not all(reusable) and recipe.reshuffles:
             uncut = " and set each stage's drawn_rows to 0" * any(stage.drawn_rows for stage in recipe.stages)
             raise UserError(
                 f"This recipe shuffles each table and splits it anew. If arm {arm.name!r} keeps exact targets under "

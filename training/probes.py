@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from gistbench._progress import format_seconds
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench.models.card import ModelCard
 from gistbench.models.network import Network
 from prior.arms import parse_arm
@@ -26,7 +27,8 @@ from training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
-HELD_OUT_PRIORS = ("hard", "gist")
+# By kind of target, each score's name and the arm that it is taken on. The arms' quantities share their tables.
+HELD_OUT_PRIORS = {CLASSES: {"hard": "hard", "gist": "gist"}, QUANTITY: {"regression": "gist"}}
 HELD_OUT_GROUPS, HELD_OUT_TABLES_PER_GROUP = 32, 4
 # No run reaches this round, so no run trains on these tables.
 _HELD_OUT_ROUND = 2**31
@@ -36,6 +38,7 @@ _TITLES = {
     "loss": "Training loss (each arm's own targets)",
     "held_out_hard": "Held-out loss, Hard prior",
     "held_out_gist": "Held-out loss, GIST prior",
+    "held_out_regression": "Held-out loss, regression",
     "starter": "Error on starter",
 }
 
@@ -48,7 +51,7 @@ class Snapshot:
     card: ModelCard
     folder: RunFolder
     network: Network
-    # Eq. 8 for each table of a batch, whatever loss the model is trained on.
+    # Our loss for each table of a batch, whatever loss the model is trained on.
     losses: Callable[[Batch], Tensor]
     # What the probes before this one have returned.
     scores: dict[str, float] = field(default_factory=dict)
@@ -71,13 +74,16 @@ class HeldOutLosses:
 
     @cached_property
     def _batches(self) -> dict[str, tuple[Batch, ...]]:
+        return {name: batches for kind in self.recipe.kinds for name, batches in self._batches_of(kind)}
+
+    def _batches_of(self, kind: TargetKind) -> Iterator[tuple[str, tuple[Batch, ...]]]:
         stage = replace(self.recipe.stages[0], tables_per_group=HELD_OUT_TABLES_PER_GROUP, drawn_rows=0)
-        recipe = replace(self.recipe, stages=(stage,), parent=None)
-        arms = [parse_arm(name, PriorConfig(**recipe.prior)) for name in HELD_OUT_PRIORS]
+        recipe = replace(self.recipe, stages=(stage,), parent=None, regression_share=float(kind == QUANTITY))
+        arms = [parse_arm(name, PriorConfig(**recipe.prior)) for name in HELD_OUT_PRIORS[kind].values()]
         keys = [GroupKey(0, _HELD_OUT_ROUND, number) for number in range(HELD_OUT_GROUPS)]
         groups = {key: on_device(generate_group(recipe, arms, 0, key), self.device) for key in keys}
         by_group = [batches_of_group(recipe, group, 0, key, repeat=0) for key, group in groups.items()]
-        return dict(zip(HELD_OUT_PRIORS, zip(*by_group, strict=True), strict=True))
+        return zip(HELD_OUT_PRIORS[kind], zip(*by_group, strict=True), strict=True)
 
     def __call__(self, snapshot: Snapshot) -> dict[str, float]:
         return {

@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from gistbench._errors import UserError
+from gistbench._targets import TargetKind, kinds_of_share
 from prior.config import PriorConfig
 from prior.sampling import MAX_FEATURES, MAX_ROWS
 
@@ -143,6 +144,8 @@ class Recipe:
     few_shapes: bool = False
     # The chance that a table is made binary; the others have 2 to 10 classes.
     binary_share: float = 0.0
+    # The chance that a group's targets are quantities.
+    regression_share: float = 0.0
     # How many times each table is trained on, each time shuffled and split anew.
     reuse: int = 1
     momentum: float = 0.9
@@ -180,7 +183,7 @@ class Recipe:
     def __post_init__(self) -> None:
         for name in ("min_features", "max_features"):
             _check_number(self, name, 1, MAX_FEATURES, whole=True)
-        for name in ("binary_share", *SHARES, "momentum", "weight_decay", "average"):
+        for name in ("binary_share", "regression_share", *SHARES, "momentum", "weight_decay", "average"):
             _check_number(self, name, 0, 1)
         _check_choices(self, "widths")
         object.__setattr__(self, "retired", tuple(self.retired))
@@ -197,6 +200,10 @@ class Recipe:
     @property
     def steps(self) -> int:
         return sum(stage.steps for stage in self.stages)
+
+    @property
+    def kinds(self) -> tuple[TargetKind, ...]:
+        return kinds_of_share(self.regression_share)
 
     @property
     def shares(self) -> dict[str, float]:

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--arch", help="petrel, swiftlet, tabswift, tabicl, tabpfn or FILE.py:CLASS; a run, or --init, gives its own")
     add("--arm", action="append", help="hard, gist, channel or LABEL=FILE.py:FUNCTION; repeat (default: hard and gist)")
-    add("--loss", metavar="FILE.py:FUNCTION", help="your own function of (logits, targets) (default: cross-entropy)")
+    add("--loss", metavar="FILE.py:FUNCTION", help="your own loss (default: cross-entropy, and the pinball loss)")
     add("--preset", help="cpu (the default: a compact pair in about an hour on 2 cores), gpu or paper")
     add("--config", type=Path, metavar="FILE", help="a TOML file of changes to the preset")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="one change, as in stages.1.steps=500; repeat")
@@ -60,6 +60,7 @@ def starter_error(checkpoint: Path, arch: "Architecture", device: str) -> float:
 def run(args: argparse.Namespace) -> int:
     # Before the heavy imports.
     keep_freed_memory()
+    from gistbench._targets import CLASSES
     from gistbench.models.architectures import find_architecture
     from gistbench.models.device import choose_device
     from training.hardware import start_hardware
@@ -91,16 +92,17 @@ def run(args: argparse.Namespace) -> int:
         if not hardware.is_leader:
             logging.disable(logging.INFO)
         planned = plan_run(request, hardware)
-        probes: list[Probe] = [
-            HeldOutLosses(planned.recipe, hardware.device),
-            lambda model: {"starter": starter_error(model.checkpoint, planned.architecture, str(hardware.device))},
-            show_scores,
-        ]
+        classifies = CLASSES in planned.recipe.kinds
+        probes: list[Probe] = [HeldOutLosses(planned.recipe, hardware.device), show_scores]
+        if classifies:
+            arch, device = planned.architecture, str(hardware.device)
+            probes.insert(1, lambda model: {"starter": starter_error(model.checkpoint, arch, device)})
         stop = train(planned, hardware, [] if args.no_scores else probes)
     if stop is not None:
         logger.info("Stopped and saved. The same command resumes.")
         return 128 + stop
     own_network = ["--arch", planned.roster["arch"]] if planned.architecture.origin else []
-    scoring = shlex.join(["gistbench", "run", "starter", "--model", str(request.out), *own_network])
+    suite = ["starter"] if classifies else ["screen", "--task", "regression"]
+    scoring = shlex.join(["gistbench", "run", *suite, "--model", str(request.out), *own_network])
     logger.info("Finished. To score the models: %s", scoring)
     return 0

@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from gistbench._errors import UserError
+from gistbench._targets import TargetKind
 from gistbench._user_code import UserCode, described
 from gistbench.models.card import ModelCard
 from gistbench.models.network import Network
@@ -97,18 +98,26 @@ def _code_of(network_type: type) -> UserCode | None:
     return UserCode.read(f"{file}:{network_type.__name__}", has_run=True) if file and Path(file).is_file() else None
 
 
-def build_network(arch: ArchitectureLike, sizes: Mapping[str, Any], seed: int = 0) -> Network:
+def build_network(
+    arch: ArchitectureLike, sizes: Mapping[str, Any], seed: int = 0, kinds: Collection[TargetKind] = ()
+) -> Network:
     """A network whose initial weights depend on `seed` alone. Sizes that are left out take their defaults.
 
-    A user's network is first tried on two small tables, which names the mistakes that training would not show.
+    It must be able to learn the `kinds` of target. A user's network is first tried on two small tables, which names the
+    mistakes that training would not show.
     """
     architecture = find_architecture(arch)
     with _GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
+
+        def built(seed: int) -> Network:
+            torch.default_generator.manual_seed(seed)
+            network = _construct(architecture, sizes)
+            network.require_kinds(architecture.origin or architecture.name, kinds)
+            return network
+
         if architecture.origin:
-            torch.default_generator.manual_seed(0)
-            check_network(_construct(architecture, sizes), architecture.origin)
-        torch.default_generator.manual_seed(seed)
-        return _construct(architecture, sizes)
+            check_network(built(0), architecture.origin, kinds)
+        return built(seed)
 
 
 def _construct(architecture: Architecture, sizes: Mapping[str, Any]) -> Network:

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from gistbench._errors import UserError
 from gistbench._files import check_format
-from gistbench._targets import CLASSES, QUANTITY, TargetKind
+from gistbench._targets import TargetKind, kinds_of_share
 
 FORMAT_VERSION = 2
 METADATA_KEY = "gistbench"
@@ -44,8 +44,7 @@ class ModelCard:
     @property
     def kinds(self) -> tuple[TargetKind, ...]:
         """What it was trained to predict."""
-        share = self.training.get("regression_share", 0)
-        return (CLASSES,) * (share < 1) + (QUANTITY,) * (share > 0)
+        return kinds_of_share(self.training.get("regression_share", 0))
 
     def to_metadata(self, weights_checksum: str) -> dict[str, str]:
         # One key, since safetensors writes several in an order that changes from one process to the next.

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench.models.card import MAX_CLASSES
 
 # What each layer derived from the context rows, as a tuple of tensors, so that later queries need not
@@ -17,6 +18,11 @@ from gistbench.models.card import MAX_CLASSES
 ContextCache = dict[nn.Module, Any]
 
 Value = TypeVar("Value")
+
+_LACKS = {
+    QUANTITY: "is a classifier, and cannot learn regression.\nUse petrel, or a network with quantiles(X, y_context).",
+    CLASSES: "has no forward(X, y_context), and cannot learn classification.\nAdd one, or --set regression_share=1.",
+}
 
 
 def remember(cache: ContextCache | None, owner: nn.Module, compute: Callable[[], Value]) -> Value:
@@ -97,7 +103,20 @@ class Network(nn.Module):
 
     def quantiles(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
         """Like `forward`, for a real-valued target: (B, Q, L) in its units, at `even_levels(L)`. They may cross."""
-        raise NotImplementedError
+        raise UserError(f"{type(self).__name__} {_LACKS[QUANTITY]}")
+
+    @property
+    def kinds(self) -> tuple[TargetKind, ...]:
+        """What it can learn to predict."""
+        return (CLASSES, QUANTITY) if self.predicts_quantities else (CLASSES,)
+
+    def require_kinds(self, name: str, kinds: Collection[TargetKind]) -> None:
+        if lacking := set(kinds) - set(self.kinds):
+            raise UserError(f"{name} {_LACKS[lacking.pop()]}")
+
+    def outputs(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
+        """Quantiles for a target of floats, and logits for one of whole numbers."""
+        return (self.quantiles if y_context.is_floating_point() else self)(X, y_context, cache)
 
     def embed(self, X: Tensor, y_context: Tensor) -> Tensor:
         """(B, Q, E): what the head reads of each query."""

@@ -1,15 +1,17 @@
-"""A user's own `torch.nn.Module` as a `Network`, and the check that it is an in-context classifier."""
+"""A user's own `torch.nn.Module` as a `Network`, and the check that it is an in-context learner."""
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench._user_code import described
 from gistbench.models.card import MAX_CLASSES
 from gistbench.models.network import ContextCache, Network
@@ -21,14 +23,16 @@ TOLERANCE = 1e-3
 
 
 class OwnNetwork(Network):
-    """Only `forward(X, y_context)` is required of the module. What else it defines replaces a default."""
+    """The module needs `forward(X, y_context)`, `quantiles` or both. What else it defines replaces a default."""
 
     stacks_caches = False
 
     def __init__(self, module: nn.Module, sizes: dict[str, Any]) -> None:
         super().__init__(sizes)
         self.module: Any = module
-        self.takes_cache = "cache" in inspect.signature(module.forward).parameters
+        vars(self).update(predicts_quantities=self._defines("quantiles"))
+        first = self.module.forward if CLASSES in self.kinds else self.module.quantiles
+        self.takes_cache = "cache" in inspect.signature(first).parameters
         paths = [path for path, parameter in self.named_parameters() if parameter.requires_grad]
         children = {name: rf"{re.escape(name)}\." for name, _ in module.named_children()}
         # A layer or a size may have this name too.
@@ -45,7 +49,15 @@ class OwnNetwork(Network):
         )
 
     def forward(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
-        return self.module(X, y_context, cache=cache) if self.takes_cache else self.module(X, y_context)
+        return self.module(X, y_context, **({"cache": cache} if self.takes_cache else {}))
+
+    def quantiles(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
+        return self.module.quantiles(X, y_context, **({"cache": cache} if self.takes_cache else {}))
+
+    @property
+    def kinds(self) -> tuple[TargetKind, ...]:
+        only_regresses = self.predicts_quantities and type(self.module).forward is nn.Module.forward
+        return (QUANTITY,) if only_regresses else super().kinds
 
     def embed(self, X: Tensor, y_context: Tensor) -> Tensor:
         return self.module.embed(X, y_context) if self._defines("embed") else super().embed(X, y_context)
@@ -67,15 +79,16 @@ class OwnNetwork(Network):
 
 
 @torch.no_grad()
-def check_network(network: Network, name: str) -> None:
+def check_network(network: Network, name: str, kinds: Collection[TargetKind] = ()) -> None:
     """This changes the weights and draws on torch's generator, so give it a network that is then thrown away."""
     if not any(parameter.requires_grad for parameter in network.parameters()):
         raise UserError(f"{name} has no parameters to train.")
     for parameter in network.parameters():
         if parameter.is_floating_point() and not parameter.any():  # A layer that starts at zero would hide a leak.
             parameter.normal_(std=0.1)
-    for n_tables, n_context, n_queries, n_features in TRIAL_SHAPES:
-        X, y_context = _trial_tables(network, n_tables, n_context, n_queries, n_features)
+    # A classifier may have a method `quantiles` for an end of its own, so that is tried only where it is asked for.
+    for kind, shape in product(kinds or network.kinds[:1], TRIAL_SHAPES):
+        X, y_context = _trial_tables(network, kind, *shape)
         for training in (True, False):
             _check_queries_are_apart(network.train(training), name, X, y_context)
         if network.takes_cache:
@@ -83,7 +96,7 @@ def check_network(network: Network, name: str) -> None:
 
 
 def check_training(
-    network: Network, name: str, device: torch.device, in_bfloat16: bool, features: tuple[int, int]
+    network: Network, name: str, device: torch.device, in_bfloat16: bool, features: tuple[int, int], kind: TargetKind
 ) -> None:
     """Backward passes as the trainer makes them, also at the fewest and most `features`. Throw the network away."""
     usual = min(max(TRIAL_SHAPES[0][3], features[0]), features[1])
@@ -97,10 +110,10 @@ def check_training(
     for n_features, is_mixed, how, remedy in trials:
         try:
             with torch.random.fork_rng(devices=[]), torch.enable_grad():
-                tables = [each.to(device) for each in _trial_tables(network, *TRIAL_SHAPES[0][:3], n_features)]
+                X, y_context = _trial_tables(network, kind, *TRIAL_SHAPES[0][:3], n_features)
                 with torch.autocast(device.type, torch.bfloat16) if is_mixed else nullcontext():
-                    logits = network.to(device).train()(*tables)
-                logits.float().sum().backward()
+                    outputs = network.to(device).train().outputs(X.to(device), y_context.to(device))
+                outputs.float().sum().backward()
         except Exception as error:
             raise UserError(
                 f"{name} cannot be trained {how}, with {n_features} features: {described(error)}\n{remedy}"
@@ -110,10 +123,11 @@ def check_training(
 
 
 def _trial_tables(
-    network: Network, n_tables: int, n_context: int, n_queries: int, n_features: int
+    network: Network, kind: TargetKind, n_tables: int, n_context: int, n_queries: int, n_features: int
 ) -> tuple[Tensor, Tensor]:
     X = torch.randn(n_tables, n_context + n_queries, min(n_features, network.max_features or n_features))
-    return X, torch.stack([torch.randperm(n_context) % 3 for _ in range(n_tables)])
+    labels = torch.stack([torch.randperm(n_context) % 3 for _ in range(n_tables)])
+    return X, labels if kind == CLASSES else torch.randn(labels.shape)
 
 
 def _check_queries_are_apart(network: Network, name: str, X: Tensor, y_context: Tensor) -> None:
@@ -152,16 +166,19 @@ def _logits(network: Network, name: str, X: Tensor, y_context: Tensor, cache: Co
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # Dropout then drops the same units in each call.
-            logits = network(X.clone(), y_context.clone(), cache)
+            logits = network.outputs(X.clone(), y_context.clone(), cache)
     except Exception as error:
         raise UserError(f"{name} failed on {given}: {described(error)}") from error
-    expected = (len(X), X.shape[1] - y_context.shape[1], MAX_CLASSES)
     found = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-    if found != expected:
+    what, width, last = "logits", MAX_CLASSES, f"{MAX_CLASSES} classes"
+    if y_context.is_floating_point():
+        n_levels = found[2] if isinstance(found, tuple) and len(found) == 3 else 1
+        what, width, last = "quantiles", max(n_levels, 1), "any number of levels"
+    if found != (expected := (len(X), X.shape[1] - y_context.shape[1], width)):
         raise UserError(
-            f"For {given}, {name} returned {found}. It must return the queries' logits, "
-            f"of shape {expected}: tables, rows after the context, {MAX_CLASSES} classes."
+            f"For {given}, {name} returned {found}. It must return the queries' {what}, "
+            f"of shape {expected}: tables, rows after the context, {last}."
         )
     if not logits.isfinite().all():
-        raise UserError(f"For {given}, {name} returned logits that are not finite.")
+        raise UserError(f"For {given}, {name} returned {what} that are not finite.")
     return logits.clone()

@@ -40,7 +40,7 @@ def draft_graph(streams: Streams, shape: Shape) -> Draft:
 
     target = shared[home].conversions[TARGET]
     return Draft(
-        labels=target.column.astype(np.int64),
+        labels=target.column.astype(np.int64 if shape.n_classes else np.float32),
         columns=columns,
         probabilities=None
         if target.probabilities is None

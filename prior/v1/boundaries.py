@@ -37,7 +37,13 @@ def _with_categorical_columns(draws: Draws, x: np.ndarray) -> np.ndarray:
 
 
 def cut_into_classes(draws: Draws, shape: Shape, inputs: np.ndarray, mean: np.ndarray, deviation: float) -> Draft:
-    """The draft whose real-valued target is `mean` plus normal noise, and whose features are the `inputs`."""
+    """The draft whose real-valued target is `mean` plus normal noise, and whose features are the `inputs`.
+
+    For a quantity it is `mean` itself, which is given its noise as any generator's is.
+    """
+    if shape.n_classes == 0:
+        columns = _with_categorical_columns(draws, inputs)
+        return Draft(mean.astype(np.float32), lambda encodings: columns)
     is_finite = np.isfinite(mean).all() and deviation > 0
     # An overflowing target becomes one class, which acceptance rejects.
     mean = mean.astype(np.float64) if is_finite else np.zeros(shape.n_rows)

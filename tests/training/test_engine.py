@@ -27,9 +27,9 @@ SIZES = {
 }
 
 
-def run_of(arch):
+def run_of(arch, **changes):
     stage = Stage(6, 2, 2, 48, 48, 0.5, 0.5, 0.01, warm_up=0.5, decay=0.5)
-    shares = dict.fromkeys(AUGMENTATIONS, 0.5)
+    shares = dict.fromkeys(AUGMENTATIONS, 0.5) | changes
     recipe = Recipe(arch, SIZES[arch], (stage,), widths=((3, 1), (4, 1)), mixed_precision=False, average=0.5, **shares)
     return Run(None, recipe, find_architecture(arch), plan_arms(recipe, ["hard", "gist"], [0.15]))
 
@@ -46,10 +46,10 @@ def trained(run, engine=None, hardware=CPU):
     return outcomes
 
 
-@pytest.mark.parametrize("arch", SIZES)
-def test_no_step_reads_a_value_from_the_device(arch, monkeypatch):
+@pytest.mark.parametrize(("arch", "share"), [("petrel", 0), ("petrel", 1), ("tabswift", 0)])
+def test_no_step_reads_a_value_from_the_device(arch, share, monkeypatch):
     """A tensor on the meta device has no values, so whatever would wait for one fails."""
-    run, hardware, key = run_of(arch), Hardware(torch.device("meta")), GroupKey(0, 0, 0)
+    run, hardware, key = run_of(arch, regression_share=share), Hardware(torch.device("meta")), GroupKey(0, 0, 0)
     group = on_device(generate_group(run.recipe, run.arms, 0, key), hardware.device)
     # Torch's fused optimiser refuses that device.
     monkeypatch.setattr(torch.optim, "AdamW", lambda parameters, *_, **__: torch.optim.SGD(parameters))
@@ -118,6 +118,12 @@ def test_one_network_with_replayed_steps_trains_all_arms_and_seeds_as_their_own_
     assert Recording.n_replays == 4 * 6 * 3 - 2 - 4
 
 
+def test_steps_on_quantities_are_replayed(graphs):
+    run = run_of("petrel", regression_share=1)
+    torch.testing.assert_close(trained(run, engine_with(run, graphs)), trained(run), rtol=0, atol=1e-5)
+    assert Recording.n_replays == 4 * 6 * 3 - 2 - 4
+
+
 def test_a_step_that_cannot_be_captured_still_trains(graphs, monkeypatch, caplog):
     def refuse(*_, **__):
         raise RuntimeError("called a synchronizing CUDA operation")
@@ -137,7 +143,7 @@ def test_petrels_blocks_compile_once_for_all_shapes_arms_and_seeds(monkeypatch):
 
     monkeypatch.setattr(torch, "compile", lambda code, **how: compile_(code, **how, fullgraph=True, backend=backend))
     monkeypatch.setattr(torch.fx.experimental._config, "use_duck_shape", True)
-    run, hardware = run_of("petrel"), replace(CPU, compiled=True)
+    run, hardware = run_of("petrel", regression_share=0.5), replace(CPU, compiled=True)
     run = replace(run, recipe=replace(run.recipe, stages=(replace(run.recipe.stages[0], max_rows=90),)))
     torch.testing.assert_close(trained(run, shared_engine(run, hardware), hardware), trained(run), rtol=0, atol=1e-4)
     assert len(compiled) == 2

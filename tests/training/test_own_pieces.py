@@ -250,7 +250,7 @@ def test_init_needs_the_class_again(own, cli):
         (["--set", "sizes.depth=2"], "depth"),
         (["--set", "depth=2"], "settings are: sizes.NAME"),
         (["--set", "sizes.width=-1"], "(mine.py, line 9)"),
-        (["--arm", "other=mine.py:grouped"], "grouped by class"),
+        (["--arm", "other=mine.py:grouped"], "grouped by target"),
         (["--arm", "other=mine.py:quantity"], "y looks like a quantity"),
         (["--arm", "other=mine.py:words"], "a number for each category"),
         (["--loss", "mine.py:unreduced"], "must return a scalar"),

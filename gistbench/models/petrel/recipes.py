@@ -37,6 +37,7 @@ _GPU = {
     "widths": [[4, 8], [7, 12], [10, 15], [14, 15], [20, 16], [28, 13], [40, 10], [100, 4], [64, 7]],
     "reuse": 2,
     "binary_share": 0.4,
+    "regression_share": 0.27,
     "weight_decay": 0.05,
     "merge_share": 0.3,
     "copy_share": 0.1,
