@@ -8,10 +8,11 @@ import pandas as pd
 
 from analysis.report.document import keyed
 from analysis.stats.inference import ALPHA
-from analysis.variance.measurement import BatchPair, Measurement
+from analysis.variance.measurement import CLASSIFICATION, BatchPair, Measurement
 
 RESAMPLES = 4000
 WHOLE = "Whole model"
+OUR_LOSS = {CLASSIFICATION: "cross-entropy", "regression": "pinball"}
 
 
 def findings(measurements: Sequence[Measurement], raw: bool) -> pd.DataFrame:
@@ -30,7 +31,8 @@ def findings(measurements: Sequence[Measurement], raw: bool) -> pd.DataFrame:
             "stage": subject.stage,
             "step": subject.step,
             "targets": population.arm or "gist",
-            "loss": population.loss or "cross-entropy",
+            "loss": population.loss or OUR_LOSS[population.task],
+            "task": population.task,
             "pool": population.pool,
             "n_rows": population.n_rows,
             "n_queries": population.n_queries,
@@ -53,13 +55,17 @@ def _names(measurements: Sequence[Measurement]) -> dict[str, str]:
     }
 
 
-def _place(each: Measurement, names: dict[str, str]) -> tuple[str, int, str, int, int]:
+def _place(each: Measurement, names: dict[str, str]) -> tuple[str, str, int, str, int, int]:
     pool, n_rows, n_queries = each.population.setting
-    return names[each.subject.series], n_rows, pool, -n_queries, each.subject.step or 0
+    return names[each.subject.series], each.population.task, n_rows, pool, -n_queries, each.subject.step or 0
+
+
+def pool_name(row: pd.Series) -> str:
+    return row["pool"] if row["task"] == CLASSIFICATION else f"{row['pool']} {row['task']}"
 
 
 def setting_name(row: pd.Series) -> str:
-    return f"{row['pool']} pool" + ("" if row["every_query"] else f", {row['n_queries']:,} queries")
+    return f"{pool_name(row)} pool" + ("" if row["every_query"] else f", {row['n_queries']:,} queries")
 
 
 def resampled(pairs: Sequence[BatchPair], raw: bool) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from analysis.variance.measurement import BatchPair
 from analysis.variance.tasks import Episode
 from gistbench.models.network import Network
 from training.engine import fill_gaps, recompute_blocks
-from training.losses import Loss, table_losses
+from training.losses import Loss, in_context_units, table_losses
 
 KEPT_BYTES = 2 * 2**30
 
@@ -53,21 +53,28 @@ class GradientMeter:
         return torch.cat([part.flatten() for part in parts])
 
     def of_table(self, episode: Episode, predict: bool) -> Gradients:
-        """Both losses read the same logits."""
-        arrays = (*episode.batch, episode.labels, episode.signs)
-        X, y_context, targets, n_classes, labels, signs = (torch.from_numpy(each).to(self.device) for each in arrays)
-        logits = lean_logits(
-            self.network, X if self.network.reads_gaps else fill_gaps(X, y_context.shape[1]), y_context
-        )
-        hard = self._gradient(self.loss(logits, labels, n_classes).sum())
+        """Both losses read the same outputs."""
+        arrays = (*episode.batch, episode.labels, episode.spare)
+        X, y_context, targets, n_classes, labels, spare = (torch.from_numpy(each).to(self.device) for each in arrays)
+        y_context, (targets, labels, spare), counts = in_context_units(y_context, torch.stack([targets, labels, spare]))
+        X = X if self.network.reads_gaps else fill_gaps(X, y_context.shape[1])
+        outputs = lean_outputs(self.network, X, y_context)
+
+        def loss(wanted: Tensor) -> Tensor:
+            return (counts * self.loss(outputs, wanted, n_classes)).sum()
+
+        hard = self._gradient(loss(labels))
         removable = torch.zeros(len(self._sizes), dtype=torch.float64)
         if not episode.is_conditional:
             return Gradients(hard, hard, removable)
         if predict:
             # Hutchinson's estimate of the trace of Eq. 21. The exact one takes a backward pass a query and class.
-            noise = label_noise(targets, signs)
-            removable = self.squared_norms(self._gradient((logits * noise).sum() / logits.shape[1]))
-        return Gradients(hard, self._gradient(self.loss(logits, targets, n_classes).sum()), removable)
+            if y_context.is_floating_point():
+                noise = loss(spare) - loss(targets)
+            else:
+                noise = (outputs * label_noise(targets, spare)).sum() / outputs.shape[1]
+            removable = self.squared_norms(self._gradient(noise))
+        return Gradients(hard, self._gradient(loss(targets)), removable)
 
     def of_batch(self, episodes: Sequence[Episode], predict: bool, on_table: Callable[[], object]) -> Gradients:
         """Tables weigh equally. Each is a micro-batch of its own, since each has its own shape."""
@@ -102,7 +109,7 @@ class _OverBudgetError(Exception):
     pass
 
 
-def lean_logits(network: Network, X: Tensor, y_context: Tensor) -> Tensor:
+def lean_outputs(network: Network, X: Tensor, y_context: Tensor) -> Tensor:
     """Keep the activations if they fit in `KEPT_BYTES`; else each backward pass computes them again, block by block."""
     sizes: dict[int, int] = {}
 
@@ -115,9 +122,9 @@ def lean_logits(network: Network, X: Tensor, y_context: Tensor) -> Tensor:
 
     try:
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            return network(X, y_context)
+            return network.outputs(X, y_context)
     except _OverBudgetError:
         pass
     # Out here, since inside the handler the traceback would keep the abandoned activations alive.
     with recompute_blocks(network):
-        return network(X, y_context)
+        return network.outputs(X, y_context)

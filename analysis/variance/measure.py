@@ -19,6 +19,7 @@ from analysis.wording import listed
 from gistbench._errors import UserError
 from gistbench._files import file_checksum, write_atomically
 from gistbench._progress import show_progress
+from gistbench._targets import KINDS_BY_TASK, TASK_NAMES
 from gistbench._user_code import UserCode
 from gistbench.models.architectures import Architecture
 from gistbench.models.card import ModelCard, read_card
@@ -27,7 +28,7 @@ from gistbench.models.checkpoint import architecture_of, load_checkpoint
 from prior.arms import Arm
 from prior.identity import prior_code
 from training.data import arm_of
-from training.losses import Loss, loss_of
+from training.losses import OUR_LOSSES, Loss, loss_of
 from training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Trajectory:
     files: list[Path]
     card: ModelCard
     origin: str  # a digest that tells it from other models of the same label
+    task: str
     architecture: Architecture
     arm: Arm
     loss: Loss
@@ -86,16 +88,23 @@ def find_trajectories(sources: Sequence[str], selection: Selection) -> list[Traj
             raise UserError(f"{label} has no checkpoint at step {absent[0]}. It has: {', '.join(map(str, files))}.")
         chosen = [file for step, file in files.items() if selection.has_step(step, last=list(files)[-1])]
         card = read_card(first := _first(files))
-        trajectories.append(Trajectory(label, chosen, card, _digest(first), *_code_of(first, card, selection)))
+        task = selection.task or TASK_NAMES[card.kinds[0]]
+        if KINDS_BY_TASK[task] not in card.kinds:
+            raise UserError(
+                f"{label}, a {card.arch}, was not trained for {task}. Leave out --task, or try gist-petrel."
+            )
+        trajectories.append(
+            Trajectory(label, chosen, card, _digest(first), task, *_code_of(first, card, selection, task))
+        )
     return trajectories
 
 
-def _code_of(file: Path, card: ModelCard, selection: Selection) -> list[Any]:
+def _code_of(file: Path, card: ModelCard, selection: Selection, task: str) -> list[Any]:
     """Its network, arm and loss. All that the user has yet to name are asked for at once."""
     finders: list[Callable[[], Any]] = [
         partial(architecture_of, file, card, selection.archs),
         partial(arm_of, card, selection.arm),
-        partial(loss_of, card, selection.loss),
+        partial(loss_of, card, selection.loss, KINDS_BY_TASK[task]),
     ]
     found, faults = [], []
     for find in finders:
@@ -146,15 +155,17 @@ def measure(sources: Sequence[str], selection: Selection, folder: Path, device: 
     if selection.arm and "=" not in selection.arm:
         raise UserError("--arm takes an arm of your own, as label=file.py:function. Choose among models with --model.")
     if selection.loss and selection.raw:
-        raise UserError("--raw checks Eq. 11, which holds for cross-entropy and not for --loss. Leave out --raw.")
+        raise UserError("--raw checks Eq. 11, which holds for our losses and not for --loss. Leave out --raw.")
     loss = selection.loss and f"{Path(selection.loss).name}@{UserCode.read(selection.loss).digest[:8]}"
     settings = dict.fromkeys(product(selection.pools or [DEFAULT_POOL], selection.rows or [DEFAULT_ROWS]))
     # The whole plan first, so that a mistake in its last part does not surface hours later.
     plan: dict[str, tuple[Population, list[Trajectory]]] = {}
     for (pool, n_rows), trajectory in product(settings, find_trajectories(sources, selection)):
-        population = population_for(trajectory.card, pool, n_rows, selection.n_queries, selection.seed or 0)
-        arm = trajectory.arm
-        population = replace(population, arm=f"{arm.name}@{arm.code.digest[:8]}" if arm.code else None, loss=loss)
+        population = population_for(
+            trajectory.card, pool, n_rows, selection.n_queries, selection.seed or 0, trajectory.task
+        )
+        arm, own_loss = trajectory.arm, None if trajectory.loss in OUR_LOSSES.values() else loss
+        population = replace(population, arm=f"{arm.name}@{arm.code.digest[:8]}" if arm.code else None, loss=own_loss)
         # By their text, since both hold dicts and cannot be hashed.
         plan.setdefault(repr((population, arm.arguments)), (population, []))[1].append(trajectory)
     if folder.is_file():

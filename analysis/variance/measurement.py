@@ -12,10 +12,12 @@ import numpy as np
 from analysis.wording import listed
 from gistbench._errors import UserError
 from gistbench._files import check_format
+from gistbench._targets import CLASSES, TASK_NAMES
 
 FORMAT_VERSION = 1
 SUFFIX = ".distances.json"
 LAST = "last"
+CLASSIFICATION = TASK_NAMES[CLASSES]
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,10 @@ class Population:
     max_features: int
     log_uniform_features: bool
     binary_share: float
-    # Where the tables and targets are not GIST's, or the loss not Eq. 8: the user's own, each with its code's digest.
+    # Where the tables and targets are not GIST's, or the loss not ours: the user's own, each with its code's digest.
     arm: str | None = None
     loss: str | None = None
+    task: str = CLASSIFICATION
 
     @property
     def setting(self) -> tuple[str, int, int]:
@@ -83,7 +86,8 @@ class Measurement:
         subject, (pool, n_rows, n_queries) = self.subject, self.population.setting
         step = "" if subject.step is None else f"-step{subject.step}"
         label = re.sub(r"[^\w.+-]", "_", subject.label)[:80]
-        return f"{label}-{subject.series}{step}-{pool}-{n_rows}-q{n_queries}{SUFFIX}"
+        task = "" if self.population.task == CLASSIFICATION else f"-{self.population.task}"
+        return f"{label}-{subject.series}{step}{task}-{pool}-{n_rows}-q{n_queries}{SUFFIX}"
 
     def usable_pairs(self, raw: bool) -> list[BatchPair]:
         return [pair for pair in self.pairs if not raw or pair.predicted is not None]
@@ -119,7 +123,7 @@ def read_measurement(path: Path) -> Measurement:
 def _check_values(found: Measurement) -> None:
     subject, population = found.subject, found.population
     counts = [subject.n_parameters, subject.stage or 0, subject.step or 0, population.n_rows, population.n_queries]
-    names = [subject.label, subject.series, population.pool]
+    names = [subject.label, subject.series, population.pool, population.task]
     if not (all(isinstance(each, int) for each in counts) and all(isinstance(each, str) for each in names)):
         raise TypeError("A count or a name has the wrong type.")
     for pair in found.pairs:
@@ -153,6 +157,7 @@ class Selection:
     archs: Sequence[str] = ()
     arm: str | None = None
     loss: str | None = None
+    task: str | None = None
 
     def has_step(self, step: int | None, last: int | None) -> bool:
         return not self.steps or step in self.steps or (LAST in self.steps and step == last)
@@ -164,6 +169,7 @@ def read_selection(files: Sequence[Path], selection: Selection) -> list[Measurem
     last = {subject.series: subject.step for subject in in_order}
     flags: dict[str, tuple[Sequence[object], Sequence[object]]] = {
         "--model": (selection.labels, [each.subject.label for each in stored]),
+        "--task": (_listed(selection.task), [each.population.task for each in stored]),
         "--pool": (selection.pools, [each.population.pool for each in stored]),
         "--rows": (selection.rows, [each.population.n_rows for each in stored]),
         "--queries": (_listed(selection.n_queries), [each.population.n_queries for each in stored]),
@@ -186,5 +192,5 @@ def read_selection(files: Sequence[Path], selection: Selection) -> list[Measurem
     return chosen
 
 
-def _listed(value: int | None) -> list[int]:
+def _listed(value: object) -> list[object]:
     return [] if value is None else [value]

@@ -6,11 +6,11 @@ import pandas as pd
 
 from analysis.report.document import Cells, Document, Table, intervals, numbers, text
 from analysis.report.study import COMPACT_BELOW
-from analysis.variance.findings import WHOLE, setting_name
+from analysis.variance.findings import OUR_LOSS, WHOLE, pool_name, setting_name
 from analysis.wording import counted, listed
 from gistbench._errors import UserError
 
-SETTING = ["model", "n_rows", "pool", "n_queries"]
+SETTING = ["model", "task", "n_rows", "pool", "n_queries"]
 _PAPER_PAIRS = 32
 
 
@@ -30,10 +30,11 @@ def _where(data: pd.DataFrame) -> str:
 def reduction(found: pd.DataFrame) -> Iterator[Table]:
     """Table 7, at the last checkpoint that each setting was measured at."""
     data = found[found["component"] == WHOLE].groupby(SETTING, sort=False).tail(1).reset_index(drop=True)
+    pools = data.apply(pool_name, axis=1)
     columns = [
         text("Model", data["model"]),
         numbers("Step", data["step"], ",.0f"),
-        text("Pool", data["pool"].where(data["every_query"], data["pool"] + ", Q=" + data["n_queries"].astype(str))),
+        text("Pool", pools.where(data["every_query"], pools + ", Q=" + data["n_queries"].astype(str))),
         numbers("Rows", data["n_rows"], ",.0f"),
         _percent("Reduction %", data, "reduction"),
     ]
@@ -103,7 +104,7 @@ def build_document(found: pd.DataFrame, names: Sequence[str] = ()) -> Document:
 
 
 def _notes(found: pd.DataFrame) -> Iterator[str]:
-    own = found[(found["targets"] != "gist") | (found["loss"] != "cross-entropy")]
+    own = found[(found["targets"] != "gist") | ~found["loss"].isin(OUR_LOSS.values())]
     for row in own.drop_duplicates("model").itertuples():
         yield f"{row.model} is measured on the tables and targets of arm {row.targets}, with the loss {row.loss}."
     for _, part in found[found["n_pairs"] != _PAPER_PAIRS].groupby(SETTING, sort=False):

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from analysis.variance.measurement import Population, context_rows
+from analysis.variance.measurement import CLASSIFICATION, Population, context_rows
 from gistbench._errors import UserError
 from gistbench.models.card import MAX_CLASSES, ModelCard
 from prior.arms import Arm, sample_arms
 from prior.config import PriorConfig
-from prior.task import KINDS
+from prior.task import KINDS, certain_targets
 from training.data import Batch, draw_n_classes, draw_n_features, stack
 from training.recipe import Recipe
 
@@ -25,25 +25,30 @@ _STREAM = 39  # keeps these tables apart from those that a run with the same see
 
 @dataclass(frozen=True)
 class Episode:
-    """One table under both supervision rules. Arrays are (1, queries, 10), like `batch.targets`."""
+    """One table under both supervision rules. Arrays have the shape of `batch.targets`."""
 
     batch: Batch
-    labels: np.ndarray  # the sampled ones, one-hot
+    labels: np.ndarray  # the sampled ones, as targets
     is_conditional: bool
-    signs: np.ndarray  # random, for the estimate of Eq. 11
+    # For the estimate of Eq. 11: random signs, or for a quantity a second draw of the labels.
+    spare: np.ndarray
 
 
-def population_for(card: ModelCard, pool: str, n_rows: int, n_queries: int | None, seed: int) -> Population:
+def population_for(
+    card: ModelCard, pool: str, n_rows: int, n_queries: int | None, seed: int, task: str = CLASSIFICATION
+) -> Population:
     """The prior and the shapes that the model was trained on; the paper's where its card does not say."""
     if not MIN_ROWS <= n_rows <= MAX_ROWS:
         raise UserError(f"--rows must be from {MIN_ROWS} to {MAX_ROWS:,}; got {n_rows:,}.")
+    if pool == "channel" and task != CLASSIFICATION:
+        raise UserError("No quantity goes through the channel. Choose --pool tractable or full.")
     available = n_rows - context_rows(n_rows)
     if n_queries is not None and n_queries > available:
         raise UserError(f"A table of {n_rows:,} rows has {available:,} queries. Lower --queries, or raise --rows.")
     recipe = card.training.get("recipe", {})
     prior = {**recipe.get("prior", {}), "beta": PriorConfig.beta if card.beta is None else card.beta}
     shapes: dict[str, Any] = {name: recipe.get(name, getattr(Recipe, name)) for name in _SHAPE_LAW}
-    return Population(pool, n_rows, n_queries or available, seed, prior, **shapes)
+    return Population(pool, n_rows, n_queries or available, seed, prior, **shapes, task=task)
 
 
 def draw_episode(population: Population, pair: int, slot: int, arm: Arm) -> Episode:
@@ -52,9 +57,12 @@ def draw_episode(population: Population, pair: int, slot: int, arm: Arm) -> Epis
     n_context = context_rows(population.n_rows)
     for _ in range(n_draws := _MAX_OWN_DRAWS if arm.code else _MAX_DRAWS):
         n_features, n_classes = draw_n_features(population, rng), draw_n_classes(population, rng)
+        n_classes *= population.task == CLASSIFICATION
         (task,) = sample_arms([arm], int(rng.integers(2**63)), population.n_rows, n_context, n_features, n_classes)
         # A user's function may soften its targets and leave the task's kind at its default.
-        kind = "terminal" if task.kind == "one_hot" and (task.targets[n_context:].max(axis=1) < 1).any() else task.kind
+        targets = task.targets[n_context:]
+        is_soft = (targets.max(axis=1) < 1 if n_classes else targets[:, 1]).any()
+        kind = "terminal" if task.kind == "one_hot" and is_soft else task.kind
         if kind in POOLS[population.pool]:
             break
     else:
@@ -65,5 +73,9 @@ def draw_episode(population: Population, pair: int, slot: int, arm: Arm) -> Epis
     # No query attends to another, so those that are not supervised can go.
     batch, end = stack([task], max(n_features, task.X.shape[1])).split(n_context), n_context + population.n_queries
     batch = batch._replace(X=batch.X[:, :end], targets=batch.targets[:, : population.n_queries])
-    labels = np.eye(MAX_CLASSES, dtype=np.float32)[task.y[None, n_context:end]]
-    return Episode(batch, labels, kind != "one_hot", rng.choice(np.array([-1, 1], np.float32), labels.shape))
+    labels = certain_targets(task.y[None, n_context:end], MAX_CLASSES if n_classes else 0)
+    if n_classes:
+        spare = rng.choice(np.array([-1, 1], np.float32), labels.shape)
+    else:
+        spare = certain_targets(rng.normal(batch.targets[..., 0], batch.targets[..., 1]).astype(np.float32), 0)
+    return Episode(batch, labels, kind != "one_hot", spare)

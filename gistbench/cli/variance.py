@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL_OR_RUN",
         help="a shipped model, a checkpoint or a training run's folder; or a folder of stored distances, to redraw",
     )
+    add("--task", choices=["classification", "regression"], help="(default: classification, if the model can)")
     add_list("--rows", type=count, metavar="N", help="table lengths, 80%% of each being context (default: 1024)")
     add_list("--pool", choices=POOLS, help="which tasks of the prior (default: tractable)")
     add("--queries", type=count, metavar="Q", help="supervise only the first Q queries of each table")
@@ -74,6 +75,7 @@ def run(args: argparse.Namespace) -> int:
         args.arch,
         args.arm,
         args.loss,
+        args.task,
     )
     stored = {source: stored_files(user_path(source)) for source in args.sources}
     files = [file for found in stored.values() for file in found]

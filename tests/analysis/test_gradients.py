@@ -46,7 +46,7 @@ def relabelled(episode, rng):
     targets = episode.batch.targets
     drawn = (rng.random((1, N_QUERIES, 1)) > targets.cumsum(axis=-1)).sum(axis=-1)
     signs = rng.choice(np.array([-1, 1], np.float32), targets.shape)
-    return replace(episode, labels=np.eye(10, dtype=np.float32)[drawn], signs=signs)
+    return replace(episode, labels=np.eye(10, dtype=np.float32)[drawn], spare=signs)
 
 
 def episode_of(seed, n_classes=3):
@@ -140,7 +140,7 @@ def test_both_losses_share_one_forward_pass():
 @pytest.mark.parametrize("is_conditional", [False, True], ids=["fallback", "deterministic"])
 def test_one_hot_tasks_give_exactly_zero(is_conditional):
     episodes = [episode_of(seed) for seed in range(4)]
-    episodes = [Episode(e.batch._replace(targets=e.labels), e.labels, is_conditional, e.signs) for e in episodes]
+    episodes = [Episode(e.batch._replace(targets=e.labels), e.labels, is_conditional, e.spare) for e in episodes]
     meter = meter_of("tabswift")
     pairs = [meter.of_pair([[a], [b]], True, lambda: None) for a, b in (episodes[:2], episodes[2:])]
     assert not resampled(pairs, raw=False)["contribution"].any()
