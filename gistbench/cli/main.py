@@ -19,7 +19,7 @@ COMMANDS = {
     "train": "pretrain matched models, one for each arm",
     "variance": "measure how much conditional targets lower the variance of gradients",
     "predict": "fit on one file and predict the rows of another",
-    "prior": "draw or audit the synthetic tasks",
+    "prior": "draw or audit the synthetic tasks, or compare them with real tables",
     "models": "list, describe or import checkpoints",
 }
 
