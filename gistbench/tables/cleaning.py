@@ -21,8 +21,13 @@ DATE_PARTS = ("seconds", "year", "month", "day", "day_of_week")
 
 def standard_table(X: Any) -> pd.DataFrame:
     """Columns get names that are strings, and become float64, dates in UTC, categories of strings, or strings."""
-    table = pd.DataFrame(X).reset_index(drop=True)
+    table = _as_frame(X).reset_index(drop=True)
     return pd.DataFrame({str(name): _standard_column(column) for name, column in table.items()})
+
+
+def _as_frame(X: Any) -> pd.DataFrame:
+    """pandas would take a Polars frame for a matrix without names, and refuses an Arrow table."""
+    return pd.DataFrame(X.to_pandas() if hasattr(X, "to_pandas") else X)
 
 
 def _standard_column(column: pd.Series) -> pd.Series:
@@ -48,6 +53,7 @@ class _Number:
 
     def encode(self, column: pd.Series) -> np.ndarray:
         try:
+            column = column.dt.total_seconds() if column.dtype.kind == "m" else column
             values = pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan)
         except (ValueError, TypeError) as error:
             raise UserError(f"Column {self.source!r} held numbers in training, but now does not: {error}") from error
@@ -116,7 +122,7 @@ class _DatePart:
 _Feature = _Number | _Flag | _Category | _DatePart
 
 
-class ColumnCleaner(TransformerMixin, BaseEstimator):
+class ColumnCleaner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     """Any table in; float64 columns and categories with levels 0..k-1 out, with NaN for gaps.
 
     Two-valued columns become 0/1, levels seen fewer than twice become NaN, dates become five numbers, constant and
@@ -153,19 +159,33 @@ class ColumnCleaner(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
         table = _as_table(X)
+        # What was fitted without names goes by position, as elsewhere in scikit-learn.
+        is_unnamed = all(isinstance(each.source, int) for each in self.features_)
+        if is_unnamed and table.columns.inferred_type == "string" and table.shape[1] == self.n_features_in_:
+            table = table.set_axis(range(table.shape[1]), axis=1)
         if missing := [feature.source for feature in self.features_ if feature.source not in table]:
             raise UserError(f"Column {missing[0]!r} was there in training and is missing now.")
-        return pd.DataFrame({f"x{n}": each.encode(table[each.source]) for n, each in enumerate(self.features_)})
+        encoded = (each.encode(table[each.source]) for each in self.features_)
+        return pd.DataFrame(dict(zip(self.get_feature_names_out(), encoded, strict=True)))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        return np.array([f"x{n}" for n in range(len(self.features_))], object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """The output stays a pandas frame, since its types tell the next step which columns are categories."""
+        return self
 
 
 def _as_table(X: Any) -> pd.DataFrame:
-    table = pd.DataFrame(X).infer_objects()
+    table = _as_frame(X).infer_objects()
     if table.columns.has_duplicates:
         raise UserError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}. Rename one.")
     return table
 
 
 def _features_of(name: Any, column: pd.Series, keep_new_values: bool) -> list[_Feature]:
+    if column.dtype.kind == "m" or pd.api.types.infer_dtype(column) == "decimal":
+        return [_Number(name)]
     is_number = pd.api.types.is_numeric_dtype(column)
     is_category = isinstance(column.dtype, pd.CategoricalDtype)
     codes, seen = pd.factorize(column)
