@@ -94,10 +94,11 @@ def labelled_rows(
     X, y = table.loc[labels.index].drop(columns=[target, *dropped]), ENCODERS[kind](labels)[0]
     standard = standard_table(X)
     is_first = ~standard.duplicated().to_numpy()
+    varying = [name for name, column in standard.items() if column.nunique(dropna=False) > 1]
     for name, column in standard.items():
-        is_time = time is not None and name == find_column(table, time, "--time")
+        is_needed = (time and name == find_column(table, time, "--time")) or varying == [name]
         values = column.to_numpy()[is_first]
-        if column.dtype.kind == "f" and not is_time and numbers_the_rows(values, y[is_first], kind == QUANTITY):
+        if column.dtype.kind == "f" and not is_needed and numbers_the_rows(values, y[is_first], kind == QUANTITY):
             logger.warning("Column %r only numbers the rows, so it is no feature.", name)
             X = X.drop(columns=name)
         elif LEAK_TESTS[kind](column, y):
