@@ -40,6 +40,14 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise OSError(f"Could not write {path}: {error.strerror}.") from error
 
 
+def write_output(path: Path, content: bytes) -> None:
+    """For a path that the user named. A link is followed, and a pipe or a device is written to, never replaced."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)
+    else:
+        write_atomically(path.resolve() if path.is_symlink() else path, content)
+
+
 @contextmanager
 def lock_folder(folder: Path, user: str) -> Iterator[None]:
     """Make the folder that `--out` names, and keep out any other `user`, such as "trainer", until the block ends."""

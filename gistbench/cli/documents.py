@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gistbench._errors import UserError
+from gistbench._files import write_output
 from gistbench._imports import import_own
 
 if TYPE_CHECKING:
@@ -72,8 +73,7 @@ def write_document(document: "Document", style: str, output: Path | None) -> Non
         for note in document.notes:
             logger.warning(note)
     if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(written, encoding="utf-8")
+        write_output(output, written.encode())
         logger.info("Wrote %s", output)
     else:
         sys.stdout.write(written)

@@ -5,7 +5,8 @@ import importlib
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import NoReturn
 
 from gistbench import __version__
@@ -53,15 +54,30 @@ def _log_to_stderr() -> None:
         logger.setLevel(logging.INFO)
 
 
+@contextmanager
+def _whole_output() -> Iterator[None]:
+    """All that is printed in the block is written, or else it raises `OSError`.
+
+    Unbuffered, Python drops the rest of a short write. Buffered, it writes the last part after the exit status is set.
+    """
+    if (own := sys.__stdout__) is None or sys.stdout is not own:
+        yield
+        return
+    own.flush()
+    buffering = 1 if own.line_buffering or own.write_through else -1
+    with open(own.fileno(), "w", buffering, own.encoding, own.errors, closefd=False) as output, redirect_stdout(output):
+        yield
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Packages report what a user can mend as `UserError` or `OSError`; all else is our bug."""
-    args = _parse(sys.argv[1:] if argv is None else argv)
-    _log_to_stderr()
     try:
-        return args.handler(args)
+        with _whole_output():
+            args = _parse(sys.argv[1:] if argv is None else argv)
+            _log_to_stderr()
+            return args.handler(args)
     except BrokenPipeError:
-        # The reader, `head` for one, has left; Python would complain again as it flushes on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader, `head` for one, has left.
         return 141
     except (UserError, OSError) as error:
         if os.environ.get("GISTBENCH_TRACEBACK"):

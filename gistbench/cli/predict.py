@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gistbench._files import write_atomically
+    from gistbench._files import write_output
     from gistbench.harness.methods.names import resolve_method
     from gistbench.harness.running.prediction import predict_file, to_csv
     from gistbench.models.catalogue import DEFAULT_MODEL
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     reading = shared.reading_options(args)
     predictions = predict_file(method, args.train, args.new, args.target, args.drop, reading, shared.target_kind(args))
     if args.output:
-        write_atomically(args.output, to_csv(predictions).encode())
+        write_output(args.output, to_csv(predictions).encode())
         logger.info("Wrote %d predictions to %s.", len(predictions), args.output)
     else:
         sys.stdout.write(to_csv(predictions))
