@@ -1,14 +1,25 @@
-"""`gistbench models`: list the named models, describe one, or convert a reference package's checkpoint."""
+"""`gistbench models`: list the named models, describe one, or convert weights from elsewhere."""
 
 import argparse
 import json
 import logging
+import tomllib
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from gistbench._errors import UserError
+from gistbench.cli.arguments import chance
 
 logger = logging.getLogger(__name__)
+
+
+def _size(text: str) -> dict[str, Any]:
+    with suppress(tomllib.TOMLDecodeError):
+        if isinstance(sizes := tomllib.loads(text).get("sizes"), dict):
+            return sizes
+    raise argparse.ArgumentTypeError(f"{text!r} is not sizes.NAME=VALUE in TOML, where text has quotes")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,9 +30,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     show.add_argument("model", metavar="MODEL", help="a model's name, a checkpoint's path, or a blend A+B")
     show.set_defaults(action=_show)
     convert = actions.add_parser(
-        "import", help="convert a TabICLv2, TabSwift or TabPFN-2.5 checkpoint", allow_abbrev=False
+        "import", help="convert a state_dict, or a TabICLv2, TabSwift or TabPFN-2.5 checkpoint", allow_abbrev=False
     )
-    convert.add_argument("file", type=Path, metavar="FILE", help="the checkpoint, as its own package wrote it")
+    convert.add_argument("file", type=Path, metavar="FILE", help="the weights, as torch.save wrote them")
+    convert.add_argument("--arch", metavar="FILE.py:CLASS", help="the network, for a plain state_dict")
+    convert.add_argument(
+        "--set", type=_size, action="append", default=[], metavar="sizes.NAME=VALUE", help="its arguments; repeat"
+    )
+    convert.add_argument(
+        "--regression-share", type=chance, metavar="P", help="of the tasks that it was trained on (default: 0)"
+    )
     convert.add_argument(
         "--output", type=Path, metavar="FILE", help="where to write it (default: its name with .safetensors, here)"
     )
@@ -66,14 +84,23 @@ def _show(args: argparse.Namespace) -> None:
 
 
 def _import(args: argparse.Namespace) -> None:
+    from gistbench.models.architectures import find_architecture
     from gistbench.models.checkpoint import save_checkpoint
-    from gistbench.models.conversion import convert
+    from gistbench.models.conversion import adopt, convert
 
-    network, card = convert(args.file.expanduser())
+    if args.arch:
+        sizes = {name: value for given in args.set for name, value in given.items()}
+        network, card = adopt(args.file.expanduser(), find_architecture(args.arch), sizes, args.regression_share)
+    elif args.set or args.regression_share is not None:
+        raise UserError("--set and --regression-share describe a plain state_dict. Give its network too, with --arch.")
+    else:
+        network, card = convert(args.file.expanduser())
     output = (args.output or Path(f"{args.file.stem}.safetensors")).expanduser()
     if output.exists():
         raise UserError(f"{output} already exists. Name a new file with --output.")
     save_checkpoint(output, network, card)
-    if card.arch == "tabpfn":
+    if card.code:
+        logger.info("A checkpoint never imports code: add --arch %s wherever you use it.", args.arch)
+    if card.arch == "tabpfn" and not args.arch:
         logger.warning("The licence of TabPFN's weights also covers this copy, and forbids most uses.")
     print(output)

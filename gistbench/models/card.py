@@ -83,8 +83,8 @@ def read_header(path: Path) -> tuple[ModelCard, str | None]:
     except SafetensorError as error:
         if zipfile.is_zipfile(path):
             raise UserError(
-                f"{path} is not a safetensors checkpoint. If TabICL, TabSwift or TabPFN wrote it, convert it first: "
-                f"gistbench models import {path}"
+                f"{path} is not a safetensors checkpoint. Convert it first: gistbench models import {path}\n"
+                "Unless TabICL, TabSwift or TabPFN wrote it, add --arch FILE.py:CLASS."
             ) from error
         raise UserError(f"{path} is cut short or is not a safetensors checkpoint ({error}).") from error
     except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
