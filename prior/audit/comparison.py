@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import mannwhitneyu, rankdata, skew
+from scipy.stats import mannwhitneyu, percentileofscore, rankdata, skew
 
 from gistbench._targets import QUANTITY
 from prior.arms import NETWORK_CLASSES
@@ -27,7 +27,7 @@ N_NEIGHBOURS = 3
 
 MEASURES = {
     "skew": "a column's absolute skewness, averaged over those with more than two values",
-    "distinct": "the median column's number of distinct values, as a share of its cells",
+    "distinct": "the median column's number of distinct values",
     "correlation": "the mean absolute rank correlation of two columns",
     "gaps": "the share of cells that are missing",
     "imbalance": "1 - the classes' entropy over its greatest; for a quantity, its absolute skewness",
@@ -88,7 +88,7 @@ def measured(task: Task) -> dict[str, float]:
     evenness = -(present @ np.log(present)) / np.log(max(len(present), 2))
     values = (
         table.loc[:, n_values > 2].skew().abs().mean(),
-        (n_values / table.count()).median(),
+        n_values.median(),
         correlations.mean().mean(),
         np.isnan(task.X).mean(),
         1 - evenness if task.n_classes else abs(skew(task.y)),
@@ -121,12 +121,15 @@ class Comparison(NamedTuple):
     def least_near(self, arm: str) -> pd.DataFrame:
         """Real tables by falling distance to their nearest tasks, each with the measure that is furthest off.
 
-        A measure's unit is its deviation over all sources, so the distances of different arms compare.
+        A value counts by its place among the real tables, from 0 to 1, so that no measure's long tail decides alone.
         """
-        units = pd.concat([frame for _, frame in self.sources]).std()
-        found = {}
+
+        def places(values: pd.Series) -> np.ndarray:
+            return percentileofscore(self.real[values.name], values, kind="mean", nan_policy="omit") / 100
+
+        found, real, tasks = {}, self.real.apply(places), self.arms[arm].apply(places)
         for name, table in self.real.iterrows():
-            squares = ((self.arms[arm] - table) / units).pow(2).fillna(0)
+            squares = (tasks - real.loc[name]).pow(2).fillna(0)
             nearest = squares.sum(axis=1).pow(0.5).nsmallest(N_NEIGHBOURS)
             measure = squares.loc[nearest.index].sum().idxmax()
             found[name] = nearest.mean(), measure, table[measure], self.arms[arm].loc[nearest.index, measure].mean()

@@ -122,6 +122,7 @@ def draw_comparison(comparison: Comparison, path: Path) -> None:
             axes.scatter(values, heights, s=7, color=colour, alpha=0.45, linewidths=0)
             axes.plot(values.quantile([0.1, 0.5, 0.9]), [place] * 3, "k-D", markevery=[1], markersize=5, linewidth=1.2)
         axes.set_title(measure, fontsize=10)
+        axes.set_xscale("log" if measure == "distinct" else "linear")
     panels[0].set_yticks(range(len(names)), names)
     panels[0].invert_yaxis()
     note.set_axis_off()

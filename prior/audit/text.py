@@ -69,12 +69,16 @@ def format_survey(survey: Survey, arm: str) -> str:
     return "\n".join([*_coverage(survey, arm), "", *_reliability(survey), "", *_checks(survey)])
 
 
+def _figure(value: float) -> str:
+    return "-" if np.isnan(value) else format(value, "z.2f" if value < 10 else ".0f")
+
+
 def _spreads(comparison: Comparison) -> list[str]:
     table = {}
     for number, (name, frame) in enumerate(comparison.sources):
         is_apart = (comparison.chance_above(name) - 0.5).abs() > STANDS_OUT if number else {}
         table[f"{name} ({len(frame)}{'' if number else ' tables'})  "] = {
-            measure: "{:.2f} ({:.2f} to {:.2f})".format(*frame[measure].quantile([0.5, 0.1, 0.9]))
+            measure: "{} ({} to {})".format(*map(_figure, frame[measure].quantile([0.5, 0.1, 0.9])))
             + (" *" if is_apart.get(measure) else "  ")
             for measure in MEASURES
         }
@@ -91,7 +95,7 @@ def _least_near(comparison: Comparison, arm: str) -> list[str]:
     return [
         f"Tables that {arm} comes least near (median distance {tables['distance'].median():.2f})",
         *(
-            f"  {name:<{width}} {distance:5.2f}  {measure} is {real:.2f}, and {tasks:.2f} in the nearest tasks"
+            f"  {name:<{width}} {distance:5.2f}  {measure}: {_figure(real)}, and {_figure(tasks)} in the nearest tasks"
             for name, distance, measure, real, tasks in shown.itertuples()
         ),
     ]
