@@ -1,7 +1,8 @@
 """What the formats write. A table is there twice: at full precision for programs, and as rounded text for people."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 import pandas as pd
 
@@ -20,6 +21,7 @@ class Cells:
     cells: list[str]
     is_text: bool = False
     best: frozenset[int] = frozenset()  # rows to set in bold
+    decides: bool = False  # a narrow page keeps it in view
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ class Table:
     caption: str = ""  # how to read it
     # (suite, who is compared) -> the splits used for them, from which the report says what was left out
     coverage: dict[tuple[str, str], Shared] = field(default_factory=dict)
+    for_paper: "Table | None" = None  # where a paper would lay it out otherwise
+
+    @property
+    def deciding_first(self) -> list[Cells]:
+        """The columns, with the one that decides moved up to follow the names of the rows."""
+        names = list(takewhile(lambda column: column.is_text, self.columns))
+        return [*names, *sorted(self.columns[len(names) :], key=lambda column: not column.decides)]
 
 
 def text(header: str, values: Iterable[object]) -> Cells:
@@ -62,7 +71,7 @@ def change_cells(effect: Estimate) -> dict[str, float]:
 
 
 def change_column(data: pd.DataFrame) -> Cells:
-    return intervals("Error change %", data, "change", "+.1f", scale=100)
+    return replace(intervals("Error change %", data, "change", "+.1f", scale=100), decides=True)
 
 
 def record_column(data: pd.DataFrame) -> Cells:
@@ -84,8 +93,14 @@ class Document:
     verdicts: list[Contest]
     tables: dict[str, list[Table]]  # name -> its parts, such as one for each suite
     notes: list[str]
+    # What is amiss with an experiment. They lead the notes, and stay with the verdict where it stands alone.
+    caveats: list[str] = field(default_factory=list, kw_only=True)
     # The variants and suites that were asked for, and have no model to judge. The notes say why.
     unjudged: list[tuple[str, str]] = field(default_factory=list, kw_only=True)
+
+    @property
+    def every_note(self) -> list[str]:
+        return [*self.caveats, *self.notes]
 
     @property
     def headlines(self) -> list[Contest]:

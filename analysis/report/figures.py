@@ -169,7 +169,8 @@ def _critical_difference(ranking: Ranking) -> Iterator[Plot]:
     left, top = 1 - 0.03 * len(ranks), -0.6 - headroom
     for row, rank in enumerate(ranks):
         axes.plot([left, rank, rank], [row, row, top], color=SOFT, linewidth=0.7)
-    axes.plot(ranks, range(len(ranks)), "o", color=INK, markersize=3.5)
+    spreads = ranking.board["rank_sd"]
+    axes.errorbar(ranks, range(len(ranks)), xerr=spreads, fmt="o", color=INK, markersize=3.5, linewidth=1.2, capsize=2)
     for level, (first, last) in enumerate(groups, 1):
         span = ranks.iloc[[first, last]]
         axes.plot(span, [top + 0.5 * level] * 2, color=_GAIN, linewidth=3.5, solid_capstyle="round")
@@ -181,6 +182,8 @@ def _critical_difference(ranking: Ranking) -> Iterator[Plot]:
     axes.axhline(top, color=INK, linewidth=1.2)
     axes.set_xlabel(f"Mean rank (critical difference {gap:.2f})")
     caption = "A bar joins methods that Nemenyi's test cannot tell apart at 5%. The test ignores training seeds."
+    if spreads.notna().any():
+        caption += " A variant is ranked by its mean over seeds, and the whiskers are their standard deviation."
     yield Plot("leaderboard", titled("Critical difference", ranking.scope), caption, figure)
 
 

@@ -32,7 +32,7 @@ def to_text(document: Document) -> str:
     ]
     for table in document.every_table:
         blocks.append("\n".join(filter(None, [_wrap(table.title), _panels(table), _wrap(table.caption)])))
-    blocks.append("\n".join(_wrap(note, "- ") for note in document.notes))
+    blocks.append("\n".join(_wrap(note, "- ") for note in document.every_note))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -91,7 +91,7 @@ def to_markdown(document: Document) -> str:
         cells = [[_markdown_cell(column, row) for row in range(len(column.cells))] for column in table.columns]
         grid = _tabulate(table.columns, [_escape(column.header) for column in table.columns], cells, "pipe")
         blocks += [f"### {_escape(table.title)}", grid, _escape(table.caption)]
-    blocks.append("\n".join(f"- {_escape(note)}" for note in document.notes))
+    blocks.append("\n".join(f"- {_escape(note)}" for note in document.every_note))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -120,7 +120,12 @@ def to_json(document: Document) -> str:
     }
     verdicts = [_verdict(contest) for contest in document.verdicts]
     verdicts += [{"variant": name, "suite": suite} | dict.fromkeys(_FIGURES) for name, suite in document.unjudged]
-    content = {"format_version": JSON_FORMAT_VERSION, "verdicts": verdicts, "tables": tables, "notes": document.notes}
+    content = {
+        "format_version": JSON_FORMAT_VERSION,
+        "verdicts": verdicts,
+        "tables": tables,
+        "notes": document.every_note,
+    }
     # DataFrame.to_json rounds to 15 digits at most.
     return json.dumps(content, indent=2, allow_nan=False, default=str) + "\n"
 

@@ -1,19 +1,11 @@
-"""A report as a LaTeX document that pdflatex compiles. Each table can be pasted into a paper as it is."""
+"""A report's tables for a paper: bare tabulars to \\input, which need only booktabs. Their captions are comments."""
 
 import re
+import textwrap
+from itertools import accumulate
 
 from analysis.report.document import Cells, Document, Table
-from analysis.report.formats import verdict_heading
 from analysis.wording import printable
-
-_PREAMBLE = r"""\documentclass{article}
-\usepackage[margin=2cm]{geometry}
-\usepackage{array,booktabs,longtable}
-\setlength{\parindent}{0pt}
-\setlength{\parskip}{1ex}
-\setlength{\emergencystretch}{3em}
-\setlength{\LTcapwidth}{\linewidth}
-\begin{document}"""
 
 _ESCAPES = {
     **{letter: "\\" + letter for letter in "&%$#_{}"},
@@ -28,21 +20,26 @@ _ESCAPES = {
     "`": r"\`{}",
     '"': r"\texttt{\char34}",
     "β": r"$\beta$",
+    "±": r"$\pm$",
 }
 # What LaTeX's default fonts can set. Any other character would stop the run, so it appears as its code point.
 _ACCENTED = "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ"
-_LINE_LETTERS = 105  # how many fit across the page in \small
-_LONGEST_UNWRAPPED = 45
+_LINE_LETTERS = 90  # about how many fit across 5.5 inches in \small
+_LONGEST_UNWRAPPED = 36
+# A tabular cannot break across pages.
+_MOST_LINES = 45
 
 
 def to_latex(document: Document) -> str:
-    blocks = [_PREAMBLE]
-    blocks += [
-        rf"\textbf{{{_escape(verdict_heading(each))}.}} {_escape(each.result.verdict)}" for each in document.headlines
-    ]
-    blocks += [_panel(table, panel) for table in document.every_table for panel in _panels(table.columns)]
-    blocks += [_escape(note) for note in document.notes]
-    return "\n\n".join([*blocks, r"\end{document}"]) + "\n"
+    return "\n".join(_table(table) for table in document.every_table)
+
+
+def _table(table: Table) -> str:
+    table = table.for_paper or table
+    about = _escape(f"{table.title}. {table.caption}")
+    comment = textwrap.fill(about, 100, initial_indent="% ", subsequent_indent="% ")
+    parts = [_tabular(panel, rows) for panel in _panels(table.columns) for rows in _pages(panel)]
+    return f"{comment}\n" + "\n\\medskip\n".join(parts)
 
 
 def _width(column: Cells) -> int:
@@ -50,45 +47,52 @@ def _width(column: Cells) -> int:
 
 
 def _panels(columns: list[Cells]) -> list[list[Cells]]:
-    """Columns of numbers that would run off the page continue in another table."""
+    """Columns that would run off the page continue in another table."""
     panels = [columns[:1]]
     for column in columns[1:]:
-        if not column.is_text and len(panels[-1]) > 1 and sum(map(_width, [*panels[-1], column])) > _LINE_LETTERS + 15:
+        if len(panels[-1]) > 1 and sum(map(_width, [*panels[-1], column])) > _LINE_LETTERS:
             panels.append(columns[:1])
         panels[-1].append(column)
     return panels
 
 
-def _panel(table: Table, columns: list[Cells]) -> str:
-    long = [any(len(cell) > _LONGEST_UNWRAPPED for cell in column.cells) for column in columns]
-    room = 1 - sum(_width(column) for column, wraps in zip(columns, long, strict=True) if not wraps) / _LINE_LETTERS
-    paragraph = rf">{{\raggedright\arraybackslash}}p{{{max(0.2, room / max(sum(long), 1) - 0.03):.2f}\linewidth}}"
-    layout = [
-        paragraph if wraps else "l" if column.is_text else "r" for column, wraps in zip(columns, long, strict=True)
-    ]
-    rows = [" & ".join(_cell(column, row) for column in columns) + r" \\" for row in range(len(columns[0].cells))]
-    return "\n".join(
-        [
-            rf"{{\small\begin{{longtable}}{{{''.join(layout)}}}",
-            rf"\caption{{{_escape(f'{table.title}. {table.caption}'.strip())}}} \\",
-            *(
-                rf"\toprule {' & '.join(_escape(column.header) for column in columns)} \\ \midrule \{end}"
-                for end in ("endfirsthead", "endhead")
-            ),
-            *rows,
-            r"\bottomrule",
-            r"\end{longtable}}",
-        ]
+def _pages(columns: list[Cells]) -> list[list[int]]:
+    pages: dict[int, list[int]] = {}
+    heights = (
+        1 + max(map(len, cells)) // _LONGEST_UNWRAPPED for cells in zip(*(each.cells for each in columns), strict=True)
     )
+    for row, lines in enumerate(accumulate(heights)):
+        pages.setdefault((lines - 1) // _MOST_LINES, []).append(row)
+    return list(pages.values()) or [[]]
+
+
+def _tabular(columns: list[Cells], rows: list[int]) -> str:
+    sides = "".join("l" if column.is_text else "r" for column in columns)
+    lines = [
+        rf"\noindent{{\small\setlength{{\tabcolsep}}{{4pt}}\begin{{tabular}}{{{sides}}}",
+        r"\toprule",
+        " & ".join(_wrapped(column.header) for column in columns) + r" \\",
+        r"\midrule",
+        *(" & ".join(_cell(column, row) for column in columns) + r" \\" for row in rows),
+        r"\bottomrule",
+        r"\end{tabular}}\par",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def _cell(column: Cells, row: int) -> str:
-    cell = _escape(column.cells[row])
+    cell = _wrapped(column.cells[row])
     if not column.is_text:
         cell = re.sub(r"-(?=\d)", "$-$", cell)
     elif cell.startswith("("):
         cell = "{}" + cell  # booktabs would take it for an option of the rule above
     return rf"\textbf{{{cell}}}" if row in column.best else cell
+
+
+def _wrapped(text: str) -> str:
+    if len(text) <= _LONGEST_UNWRAPPED:
+        return _escape(text)
+    return rf"\parbox[t]{{{_LONGEST_UNWRAPPED / 2:g}em}}{{\raggedright {_escape(text)}\strut}}"
 
 
 def _escape(text: str) -> str:

@@ -91,7 +91,7 @@ def _three_arms(contest: Contest) -> tuple[Side, Side, Side] | None:
     if set(sides) != {"hard", "gist"}:
         return None
     hard, gist = sides["hard"], sides["gist"]
-    for channel in sides_of(find_variant(contest.scores.models, "arm=channel", "channel")):
+    for channel in sides_of(find_variant(contest.scores.models, "channel=arm=channel")):
         seeds = [seed for seed in channel.runs if seed in hard.runs and seed in gist.runs]
         if seeds and channel["beta"] == gist["beta"]:
             hard_runs, channel_runs, gist_runs = (side.at(seeds) for side in (hard, channel, gist))

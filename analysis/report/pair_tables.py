@@ -22,7 +22,7 @@ from analysis.report.document import (
 )
 from analysis.report.ranking_tables import ranked_table, score_columns
 from analysis.report.study import Contest, Study, extent, titled
-from analysis.stats.effect import log_ratios, spread_of, wins_losses_ties
+from analysis.stats.effect import log_errors, log_ratios, spread_of, wins_losses_ties
 from analysis.stats.leaderboard import aggregates
 from analysis.stats.pairing import Pair
 from analysis.stats.scores import Shared
@@ -55,12 +55,50 @@ def paired(study: Study) -> Iterator[Table]:
         )
         if any(contest.result.n_seeds > 1 for contest in contests):
             caption += " Wins are of the mean over seeds, so their interval leaves out the noise between seeds."
-        if any(contest.pair.rests_on_one_seed for contest in contests):
-            caption += " With one training seed, the figures are of those checkpoints, and not of the method."
-        if len(contests) > 1:
-            caption += f" The change's interval, p and Detect. are corrected for {len(contests)} pairs."
+        caption += _reservations(contests)
         title = titled("Paired comparison", where) + (" (partial)" if data["partial"].any() else "")
-        yield Table(title, data, columns, caption, {(each.suite, each.name): each.shared for each in contests})
+        coverage = {(each.suite, each.name): each.shared for each in contests}
+        yield Table(title, data, columns, caption, coverage, _with_scores(study, title, contests))
+
+
+def _with_scores(study: Study, title: str, contests: list[Contest]) -> Table:
+    """A row for each side, with its absolute scores. A control is repeated only where its scores differ."""
+    rows: list[dict[str, object]] = []
+    control = None
+    for contest in (each for each in contests if len(each.shared.datasets)):
+        sides = {"a": contest.pair.a, "b": contest.pair.b}
+        shared = study.suites[contest.suite].shared(contest.pair.methods)
+        scores = aggregates(shared.pooled({key: side.methods for key, side in sides.items()}))
+        a, b = (
+            {"method": side.name, "error": np.exp(log_errors(contest.shared, side.methods).mean()), **scores.loc[key]}
+            for key, side in sides.items()
+        )
+        rows += [a] * (control != (a["method"], a["error"])) + [_paired_row(contest) | b]
+        control = a["method"], a["error"]
+    if not rows:
+        return Table(title, pd.DataFrame(), [text("Method", [])])
+    data = pd.DataFrame(rows)
+    columns = [
+        text("Method", data["method"]),
+        *score_columns(data, shared),
+        numbers("Error", data["error"], ".4f", "min"),
+        record_column(data),
+        change_column(data),
+        Cells("p", [p_text(p) for p in data["p_value"]]),
+    ]
+    kind = "log loss" if study.by_log_loss else "1 - AUC (binary), log loss (multiclass)"
+    caption = f"Error is the geometric mean over datasets of {kind} or relative RMSE. "
+    caption += "Wins, losses, ties and the change, with its 95% interval, are against the control above."
+    return Table(title, data, columns, caption + _reservations(contests))
+
+
+def _reservations(contests: list[Contest]) -> str:
+    caption = ""
+    if any(contest.pair.rests_on_one_seed for contest in contests):
+        caption += " With one training seed, the figures are of those checkpoints, and not of the method."
+    if len(contests) > 1:
+        caption += f" The figures of the change are corrected for {len(contests)} pairs."
+    return caption
 
 
 def _paired_row(contest: Contest) -> dict[str, object]:
@@ -142,7 +180,7 @@ def shared_wins(study: Study) -> Iterator[Table]:
     for ranking in study.rankings:
         rows = []
         for contest in study.contests_in(ranking):
-            record = wins_losses_ties(ranking.shared, contest.pair.a.methods, contest.pair.b.methods)
+            record = wins_losses_ties(ranking.runs, contest.pair.a.methods, contest.pair.b.methods)
             rows.append((contest.pair.a.name, contest.pair.b.name, *record))
         if not rows:
             continue
@@ -223,7 +261,7 @@ def differences(study: Study) -> Iterator[Table]:
             text("Type", data["problem_type"]),
             error_column(contest.pair.a.name, data["error_a"], data["problem_type"]),
             error_column(contest.pair.b.name, data["error_b"], data["problem_type"]),
-            numbers("Error change %", 100 * data["change"], "+.1f"),
+            replace(numbers("Error change %", 100 * data["change"], "+.1f"), decides=True),
         ]
         caption = f"Mean 1 - AUC, log loss or RMSE. In the change, no error counts as less than {FLOOR_TEXT}."
         title = titled(f"{contest.name} by dataset", contest.suite)

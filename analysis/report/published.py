@@ -2,12 +2,14 @@
 
 import json
 import logging
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import pandas as pd
 
+from analysis.report.published_methods import RELEASES, SYSTEMS, USUAL, host_of
 from gistbench._downloads import download
 from gistbench._errors import UserError
 from gistbench.tables.parquet import read_parquet
@@ -19,72 +21,36 @@ logger = logging.getLogger(__name__)
 PREFIX = "published:"
 HOSTS = {"current": "https://data.tabarena.ai", "archive": "https://tabarena.s3.us-west-2.amazonaws.com"}
 _COLUMNS = [*REQUIRED, "method_subtype"]
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One hosted table. Releases are pinned, since TabArena replaces a method's entry when it reruns it."""
-
-    label: str
-    name: str
-    subtype: str
-    release: str
-    host: str = "current"
-    former_name: str = ""
-
-    @property
-    def url(self) -> str:
-        return f"{HOSTS[self.host]}/cache/artifacts/{self.release}/methods/{self.name}/results/hpo_results.parquet"
-
-
-_BEYOND = "beyond_iid_benchmark_2026"
-ENTRIES = {
-    "tabarena": [
-        Entry("catboost-tuned", "CatBoost", "tuned", "tabarena-2026-07-13"),
-        Entry("lightgbm-tuned", "LightGBM", "tuned", "tabarena-2025-06-12", "archive"),
-        Entry("xgboost-tuned", "XGBoost", "tuned", "tabarena-2025-06-12", "archive"),
-        Entry("realmlp-tuned", "RealMLP_GPU", "tuned", "tabarena-2025-09-03", "archive"),
-        Entry("tabm-tuned", "TabM", "tuned", "tabarena-2026-06-26", former_name="TabM_GPU"),
-        Entry("tabiclv2", "TabICLv2", "default", "tabarena-2026-07-13"),
-        Entry("tabswift", "TabSwift", "default", "tabarena-2026-07-13"),
-        Entry("realtabpfn-2.5", "RealTabPFN-v2.5", "default", "tabarena-2025-11-12", "archive"),
-    ],
-    "beyondarena": [
-        Entry("catboost-tuned", "CatBoost", "tuned", _BEYOND),
-        Entry("lightgbm-tuned", "LightGBM", "tuned", _BEYOND),
-        Entry("xgboost-tuned", "XGBoost", "tuned", _BEYOND),
-        Entry("realmlp-tuned", "TA-RealMLP", "tuned", _BEYOND),
-        Entry("tabm-tuned", "TA-TabM", "tuned", _BEYOND),
-        Entry("tabiclv2", "TA-TabICLv2", "default", _BEYOND),
-    ],
-}
+_SUFFIXES = {"tuned": "-tuned", "tuned_ensemble": "-tuned-ensemble"}
 
 
 def with_published(
-    results: pd.DataFrame, cache: Path, source: Path | None = None, labels: Sequence[str] = ()
+    results: pd.DataFrame,
+    cache: Path,
+    sources: Sequence[Path] = (),
+    labels: Sequence[str] = (),
+    also: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Add the published methods, or those in `labels`, on the splits that `results` has of an official suite."""
+    """Add the methods in `labels`, or the usual ones, and those in `also`, on our splits of an official suite."""
     present = set(results["suite"].dropna()) if "suite" in results else set()
-    suites = [suite for suite in ENTRIES if suite in present]
+    suites = [suite for suite in RELEASES if suite in present]
     if not suites:
         raise UserError(
-            f"Published results exist only for the official splits of {' and '.join(ENTRIES)}, and this report has "
+            f"Published results exist only for the official splits of {' and '.join(RELEASES)}, and this report has "
             "neither.\nRun `gistbench run tabarena` first, or leave out --published."
         )
-    known = sorted({PREFIX + entry.label for suite in suites for entry in ENTRIES[suite]})
-    if unknown := [label for label in labels if label not in known]:
-        raise UserError(f"The results have no published method {unknown[0]!r}. They have: {', '.join(known)}.")
-    local = None if source is None else _read_local(source)
+    local = pd.concat(map(_read_local, sources), ignore_index=True) if sources else None
+    _require_known([*labels, *also], suites, local)
     parts = []
     for suite in suites:
         official = results.loc[results["suite"].isin([suite]), ["dataset", "fold"]].drop_duplicates()
-        for entry in ENTRIES[suite]:
-            if labels and PREFIX + entry.label not in labels:
+        for label in dict.fromkeys([*(labels or [PREFIX + name for name in USUAL[suite]]), *also]):
+            name, release = _hosted(label, suite)
+            if local is None and not name:
                 continue
-            table = _fetch(entry, cache) if local is None else local
-            rows = _select(table, entry, official)
+            rows = _select(_fetch(name, release, cache) if local is None else local, label, release, official)
             if rows.empty:
-                logger.warning("%s has no scores of %s on these splits.", source or entry.url, PREFIX + entry.label)
+                logger.warning("The published results have no scores of %s on these splits.", label)
             else:
                 parts.append(rows.assign(suite=suite))
     if not parts:
@@ -92,8 +58,43 @@ def with_published(
     return pd.concat([results, *parts], ignore_index=True)
 
 
-def _select(table: pd.DataFrame, entry: Entry, official: pd.DataFrame) -> pd.DataFrame:
-    rows = table[table["ta_name"].isin([entry.name, entry.former_name]) & table["method_subtype"].isin([entry.subtype])]
+def _key(name: str) -> str:
+    """Alike for the ways in which TabArena and we write a method: `RealMLP_GPU (tuned)` is `realmlp-tuned`."""
+    return re.sub(r"^ta-|_gpu|default|v(?=\d)| \+ |[^a-z0-9+]", "", name.removeprefix(PREFIX).lower())
+
+
+def _hosted(label: str, suite: str) -> tuple[str, str]:
+    """The name and the release under which a method is hosted; empty if it is not."""
+    for release, names in RELEASES[suite].items():
+        for name in names:
+            if _key(label) in [_key(name + suffix) for suffix in ("", *_SUFFIXES.values())]:
+                return name, release
+    return "", ""
+
+
+def _rows_of(table: pd.DataFrame, label: str) -> pd.DataFrame:
+    """By the method's name and variant, or by what the table itself calls it, such as `CAT (tuned)`."""
+    names = table["ta_name"] + table["method_subtype"].astype(object).map(lambda each: _SUFFIXES.get(each, ""))
+    for column in (names, table["method"]):
+        if matches := [name for name in column.dropna().unique() if _key(name) == _key(label)]:
+            return table[column.isin(matches)]
+    return table[:0]
+
+
+def _require_known(labels: Sequence[str], suites: Sequence[str], local: pd.DataFrame | None) -> None:
+    for label in labels:
+        if any(_hosted(label, suite)[0] for suite in suites) or (local is not None and len(_rows_of(local, label))):
+            continue
+        hosted = [name for suite in suites for names in RELEASES[suite].values() for name in names]
+        known = sorted(set(hosted if local is None else local["ta_name"].dropna()), key=str.lower)
+        raise UserError(
+            f"There is no file, folder or published method {label.removeprefix(PREFIX)!r}.\n"
+            f"The methods, some also with -tuned or -tuned-ensemble, are: {', '.join(known)}."
+        )
+
+
+def _select(table: pd.DataFrame, label: str, pinned: str, official: pd.DataFrame) -> pd.DataFrame:
+    rows = _rows_of(table, label)
     if "imputed" in rows:
         rows = rows[~rows["imputed"].isin([True])]
     # BeyondArena's tables append a hash to each dataset's name.
@@ -102,30 +103,35 @@ def _select(table: pd.DataFrame, entry: Entry, official: pd.DataFrame) -> pd.Dat
     if rows.empty:
         return rows
     # A folder may hold several runs of one method, which must not be mixed.
-    release, name = max(
-        zip(rows["ta_suite"], rows["ta_name"], strict=True), key=lambda run: (run[0] == entry.release, run)
-    )
-    rows = rows[(rows["ta_suite"] == release) & (rows["ta_name"] == name)]
-    about = {"published_by": "TabArena", "name": name, "variant": entry.subtype, "release": release}
+    runs = rows.groupby(["ta_suite", "ta_name", "method"])
+    release, name, method = max(runs.groups, key=lambda run: (run[0] == pinned, run))
+    rows = runs.get_group((release, name, method))
+    about = {"published_by": "TabArena", "name": name, "variant": method, "release": release}
     rows = rows.filter([*REQUIRED, "time_train_s", "time_infer_s"])
-    return rows.assign(method=PREFIX + entry.label, status="ok", provenance=json.dumps(about))
+    return rows.assign(method=label, status="ok", provenance=json.dumps(about))
 
 
-def _fetch(entry: Entry, cache: Path) -> pd.DataFrame:
-    path = cache / entry.release / f"{entry.name}.parquet"
+def _fetch(name: str, release: str, cache: Path) -> pd.DataFrame:
+    path, file = cache / release / f"{name}.parquet", "model_results" if name in SYSTEMS else "hpo_results"
+    url = f"{HOSTS[host_of(release)]}/cache/artifacts/{release}/methods/{quote(name)}/results/{file}.parquet"
     remedy = "Check the network, or give --published a file or folder of TabArena's results."
     if is_new := not path.exists():
-        logger.info("Downloading %s", entry.url)
+        logger.info("Downloading %s", url)
         try:
-            download(entry.url, path)
+            download(url, path)
         except ConnectionError as error:
             raise ConnectionError(f"{error}\n{remedy}") from error
     try:
-        return read_parquet(path, _COLUMNS).assign(ta_name=entry.name, ta_suite=entry.release)
+        table = (
+            read_parquet(path, REQUIRED).assign(method_subtype=None)
+            if name in SYSTEMS
+            else read_parquet(path, _COLUMNS)
+        )
+        return table.assign(ta_name=name, ta_suite=release)
     except (OSError, ValueError) as error:
         path.unlink()
         if is_new:
-            raise ConnectionError(f"Could not download {entry.url} (it sent no table of results).\n{remedy}") from error
+            raise ConnectionError(f"Could not download {url} (it sent no table of results).\n{remedy}") from error
         raise UserError(f"{path} is damaged, and was deleted. Repeat the command to download it again.") from error
 
 
@@ -140,7 +146,7 @@ def _read_local(source: Path) -> pd.DataFrame:
         if path.suffix == ".parquet" or (path.suffix == ".csv" and b"ta_suite" in path.read_bytes()):
             table = read_parquet(path) if path.suffix == ".parquet" else read_table(path, sep=",")
             if set(needed) <= set(table.columns):
-                tables.append(table.filter(kept).dropna(axis=1, how="all"))
+                tables.append(table.filter(kept).astype({"method_subtype": object}))
     if not tables:
         raise UserError(
             f"{source} holds no CSV or Parquet table with TabArena's columns ta_name, ta_suite and method_subtype.\n"

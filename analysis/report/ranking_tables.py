@@ -1,6 +1,7 @@
 """Tables of all methods, on the splits that all of them share."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 
@@ -26,11 +27,17 @@ def ranked_table(title: str, ranking: Ranking, data: pd.DataFrame, columns: list
     return Table(heading, keyed(ranking.keys, data), columns, caption, ranking.coverage)
 
 
+def _over_seeds(header: str, data: pd.DataFrame, name: str, spec: str, best: str | None) -> Cells:
+    column = numbers(header, data[name], spec, best)
+    spreads = zip(column.cells, data.reindex(columns=[f"{name}_sd"]).iloc[:, 0], strict=True)
+    return replace(column, cells=[cell if pd.isna(sd) else f"{cell} ±{sd:{spec}}" for cell, sd in spreads])
+
+
 def score_columns(data: pd.DataFrame, shared: Shared) -> list[Cells]:
     """Those of the `aggregates` that some row has."""
     counts = shared.datasets["problem_type"].value_counts()
     return [
-        numbers(header.format_map(counts), data[name], spec, best)
+        _over_seeds(header.format_map(counts), data, name, spec, best)
         for name, (header, spec, best) in _SCORES.items()
         if data[name].notna().any()
     ]
@@ -45,9 +52,12 @@ def leaderboards(study: Study) -> Iterator[Table]:
             text("Method", data["method"]),
             *score_columns(data, ranking.shared),
             numbers("Improv. %", 100 * data["improvability"], ".2f", "min"),
-            numbers("Rank", data["rank"], ".2f", "min"),
+            replace(_over_seeds("Rank", data, "rank", ".2f", "min"), decides=True),
         ]
         caption = "Lower improvability and rank are better."
+        if (data["n_seeds"] > 1).any():
+            counts = " to ".join(map(str, dict.fromkeys(data["n_seeds"][data["n_seeds"] > 1].agg(["min", "max"]))))
+            caption += f" A row with ± is the mean of {counts} training seeds, with their standard deviation."
         if (is_bounded := data["elo_low"].notna()).any():
             columns.append(intervals("Elo", data.assign(elo=data["elo"].where(is_bounded)), "elo", ".0f"))
             caption += f" Elo sets {anchor_of(ranking.board.index) or 'the mean'} at 1000"
@@ -65,15 +75,15 @@ def leaderboards(study: Study) -> Iterator[Table]:
 
 
 def _win_rates_over_controls(study: Study, ranking: Ranking) -> dict[str, float]:
+    row_of = {label: name for name, labels in ranking.pools.items() for label in labels}
     controls: dict[str, set[str]] = {}
     for contest in study.contests_in(ranking):
-        a, b = contest.pair.a.methods, contest.pair.b.methods
-        for run, method in enumerate(b):
-            controls.setdefault(method, set()).update(a[run : run + 1] if len(a) == len(b) else a)
+        a, b = (row_of[side.methods[0]] for side in (contest.pair.a, contest.pair.b))
+        controls.setdefault(b, set()).add(a)
     return {
         method: wins_losses_ties(ranking.shared, list(control), [method])[0] / len(ranking.shared.datasets)
         for method, control in controls.items()
-        if len(control) == 1
+        if len(control) == 1 and method not in control
     }
 
 

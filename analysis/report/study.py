@@ -1,6 +1,6 @@
 """What one report is about: its suites, the rankings within them, and the pairs that it judges."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +9,7 @@ import pandas as pd
 from analysis.stats.curves import Curve, side_curves
 from analysis.stats.leaderboard import standings
 from analysis.stats.paired import compare, require_comparable
-from analysis.stats.pairing import Pair, find_pairs, unpooled
+from analysis.stats.pairing import Pair, find_pairs, pools, unpooled
 from analysis.stats.scores import Scores, Shared, checked, in_log_loss, tasks_of, unnested_tuning
 from analysis.stats.variants import edited_networks, find_variant
 from analysis.stats.verdict import PairedComparison
@@ -31,7 +31,12 @@ class Ranking:
     suite: str
     stage: int | None
     task: str | None  # where the suite's tasks are ranked apart
-    shared: Shared
+    runs: Shared
+    pools: dict[str, list[str]]  # by the name of a row, its runs
+
+    @cached_property
+    def shared(self) -> Shared:
+        return self.runs.pooled(self.pools)
 
     @property
     def part(self) -> str:
@@ -51,7 +56,7 @@ class Ranking:
 
     @cached_property
     def board(self) -> pd.DataFrame:
-        return standings(self.shared)
+        return standings(self.runs, self.pools)
 
 
 @dataclass(frozen=True)
@@ -85,11 +90,15 @@ class Contest:
 class Study:
     """Suites are never pooled, nor corrected for each other: their datasets overlap, and their protocols differ.
 
-    `names` are as `--compare` takes them, the control first; a mapping gives each another name to be shown by.
+    `names` are as `--compare` takes them, the control first. Without any, the `usual` ones are tried.
     """
 
     def __init__(
-        self, results: pd.DataFrame, names: Sequence[str] | Mapping[str, str] | None = None, by_log_loss: bool = False
+        self,
+        results: pd.DataFrame,
+        names: Sequence[str] | None = None,
+        by_log_loss: bool = False,
+        usual: Sequence[str] = DEFAULT_ARMS,
     ) -> None:
         rows, self.notes = checked(results)
         self.results, self.by_log_loss = results, by_log_loss
@@ -101,7 +110,7 @@ class Study:
             self.suites = {each.suite: self.suites[each.suite] for each in self.contests}
         else:
             try:
-                self.contests = self._contests(dict(zip(DEFAULT_ARMS, DEFAULT_ARMS, strict=True)), is_labelled=False)
+                self.contests = self._contests(usual) if len(usual) > 1 else []
             except UserError as ambiguity:
                 # Nobody asked for this comparison, so it must not stand in the way of the other tables.
                 self.contests = []
@@ -132,20 +141,20 @@ class Study:
             self._by_log_loss[suite] = Scores(in_log_loss(rows))
         return self._by_log_loss[suite]
 
-    def _asked_for(self, names: Sequence[str] | Mapping[str, str]) -> list[Contest]:
-        is_labelled = isinstance(names, Mapping)
-        texts = list(names.values() if isinstance(names, Mapping) else names)
-        require_comparable({label: one for each in self.suites.values() for label, one in each.models.items()}, texts)
-        return self._contests(dict(zip(names, texts, strict=True)), is_labelled, is_required=True)
+    def _asked_for(self, names: Sequence[str]) -> list[Contest]:
+        require_comparable({label: one for each in self.suites.values() for label, one in each.models.items()}, names)
+        return self._contests(names, is_required=True)
 
-    def _contests(self, names: dict[str, str], is_labelled: bool, is_required: bool = False) -> list[Contest]:
+    def _contests(self, names: Sequence[str], is_required: bool = False) -> list[Contest]:
         contests, met = [], set()
         for suite, scores in self.suites.items():
-            control, *others = variants = [find_variant(scores.models, text, name) for name, text in names.items()]
-            found = {variant.name: find_pairs(control, variant, is_labelled) for variant in others}
-            met |= {name for name, pairs in found.items() if pairs}
+            control, *others = variants = [find_variant(scores.models, text) for text in names]
+            found = [find_pairs(control, variant) for variant in others]
+            met |= {text for text, pairs in zip(names[1:], found, strict=True) if pairs}
             family = [
-                (name if len(pairs) == 1 else pair.b.name, pair) for name, pairs in found.items() for pair in pairs
+                (variant.name if len(pairs) == 1 else pair.b.name, pair)
+                for variant, pairs in zip(others, found, strict=True)
+                for pair in pairs
             ]
             paired = {method for _, pair in family for method in (*pair.methods, *pair.unused)}
             alone = {model.label for variant in variants if variant.settings for model in variant.models} - paired
@@ -177,6 +186,7 @@ class Study:
         return [ranking for suite in suites for ranking in self._rankings_of(suite)]
 
     def _rankings_of(self, suite: str) -> Iterator[Ranking]:
+        sides = [side for each in self.contests if each.suite == suite for side in (each.pair.a, each.pair.b)]
         for task, scores in _by_task(self.suites[suite]).items():
             finals = scores.methods[scores.methods["milestone"] != 1]
             methods = finals if len(finals) else scores.methods
@@ -184,7 +194,8 @@ class Study:
             staged = (methods.groupby(["arch", "arm"])["stage"].nunique() > 1).any()
             for stage in sorted(map(int, methods["stage"].dropna().unique())) if staged else [None]:
                 members = methods[methods["stage"].isna() | (methods["stage"] == stage)] if staged else methods
-                yield Ranking(suite, stage, task, scores.shared(list(members.index)))
+                rows = pools((scores.models[label] for label in members.index), sides)
+                yield Ranking(suite, stage, task, scores.shared(list(members.index)), rows)
 
     @property
     def rankings(self) -> list[Ranking]:
@@ -192,7 +203,7 @@ class Study:
         return [ranking for ranking in self.every_ranking if len(ranking.shared.datasets)]
 
     def contests_in(self, ranking: Ranking) -> list[Contest]:
-        ranked = set(ranking.shared.errors.columns)
+        ranked = set(ranking.runs.errors.columns)
         return [each for each in self.contests if each.suite == ranking.suite and ranked >= set(each.pair.methods)]
 
 

@@ -1,11 +1,13 @@
 """The paper's aggregate metrics (D.2): averaged over the splits of a dataset, then equally over datasets."""
 
 import logging
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from analysis.stats.pairing import pools
 from analysis.stats.scores import DATASET, Scores, Shared, checked, unnested_tuning
 from analysis.wording import listed
 from gistbench.tables.results_frame import ERROR_FLOOR
@@ -38,6 +40,7 @@ def leaderboard(results: pd.DataFrame) -> pd.DataFrame:
         `improvability` (a fraction), `rank`, `elo`, `elo_low`, `elo_high`, `n_datasets` and `n_splits`. Of regression
         datasets, `relative_rmse` and `relative_crps` are geometric means, as shares of the RMSE of predicting the mean,
         and `coverage` is that of 80% intervals.
+        The `n_seeds` runs of a variant share a row, and columns such as `rank_sd` give their standard deviation.
         Elo is NaN where the data do not bound it. Whatever was left out is logged as a warning.
     """
     rows, notes = checked(results)
@@ -48,12 +51,22 @@ def leaderboard(results: pd.DataFrame) -> pd.DataFrame:
         notes.append(f"The scores of {listed(shared.unverified)} do not record their data and splits.")
     for note in [*notes, *unnested_tuning(rows), *shared.omissions()]:
         logger.warning(note)
-    return standings(shared)
+    return standings(shared, pools(scores.models[label] for label in shared.errors.columns))
 
 
-def standings(shared: Shared) -> pd.DataFrame:
-    board = aggregates(shared).join(elo_ratings(dataset_ranks(shared)))
+def standings(runs: Shared, seeds: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    """One row for each of the `pools`, ranked by its mean error over seeds on each split."""
+    shared = runs.pooled(seeds)
+    board = aggregates(shared)
+    spreads = pd.DataFrame(np.nan, board.index, board.columns)
+    for name, labels in seeds.items():
+        if len(labels) > 1:
+            # Each seed in turn stands for its variant, against the same rivals.
+            alone = [aggregates(runs.pooled({**seeds, name: [label]})).loc[name] for label in labels]
+            spreads.loc[name] = np.std(alone, axis=0, ddof=1)
+    board = board.join(elo_ratings(dataset_ranks(shared)))
     board = board.assign(n_datasets=len(shared.datasets), n_splits=len(shared.errors))
+    board = board.assign(n_seeds=[len(labels) for labels in seeds.values()]).join(spreads.add_suffix("_sd"))
     return board.sort_values("rank", kind="stable", key=lambda rank: rank.round(9))
 
 

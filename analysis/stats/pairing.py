@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,7 +33,11 @@ class Side:
 
     @property
     def name(self) -> str:
-        return self.title if len(self.runs) > 1 or self.is_labelled else self.first.label
+        return self.title if self.has_title else self.first.label
+
+    @property
+    def has_title(self) -> bool:
+        return len(self.runs) > 1 or self.is_labelled
 
     @property
     def methods(self) -> list[str]:
@@ -128,7 +133,7 @@ class Pair:
         return notes
 
 
-def sides_of(variant: Variant, is_labelled: bool = False) -> list[Side]:
+def sides_of(variant: Variant) -> list[Side]:
     """Only seeds are pooled. A run that stopped short of the others is no seed of theirs."""
     groups = defaultdict(list)
     for model in sorted(variant.models, key=_place):
@@ -147,18 +152,44 @@ def sides_of(variant: Variant, is_labelled: bool = False) -> list[Side]:
                 f"{listed(twins)} share an arm, a recipe and a training seed, so they cannot be paired by arm.\n"
                 "Keep one with --model, or give --compare two methods."
             )
-        title = _title(variant, finished[0], is_labelled)
-        sides.append(Side(title, dict(zip(seeds, finished, strict=True)), is_labelled))
+        shown_as = _as_named(variant, finished[0])
+        sides.append(Side(_title(shown_as, finished[0]), dict(zip(seeds, finished, strict=True)), shown_as.is_labelled))
     return sides
+
+
+def _as_named(variant: Variant, model: Identity) -> Variant:
+    """However an experiment's runs were picked, they go by their variant's name."""
+    if variant.is_labelled or not (variant.settings and model["variant"]):
+        return variant
+    kin = [each for each in variant.models if each["variant"] == model["variant"]]
+    return replace(variant, name=model["variant"], models=kin, is_labelled=True)
+
+
+def pools(models: Iterable[Identity], titled: Iterable[Side] = ()) -> dict[str, list[str]]:
+    """By its name, the labels of each variant's seeds, and of each other method. `titled` sides lend their names."""
+    every, names = list(models), {tuple(side.methods): side.name for side in titled if side.has_title}
+    groups = []
+    for arm in sorted({model["arm"] for model in every} - {None}):
+        runs = [model for model in every if model["arm"] == arm and not model["milestone"]]
+        # Runs that repeat a seed are no sample of seeds, and each is ranked by itself.
+        with suppress(UserError):
+            groups += [(side.name, side.methods) for side in sides_of(Variant(arm, {"arm": arm}, runs))]
+    pooled = {label for _, labels in groups for label in labels}
+    groups += [(model.label, [model.label]) for model in every if model.label not in pooled]
+    found: dict[str, list[str]] = {}
+    for own, labels in groups:
+        name = next((name for runs, name in names.items() if set(runs) <= set(labels)), own)
+        found[f"{name} ({labels[0]})" if name in found else name] = labels
+    return dict(sorted(found.items()))
 
 
 def _place(model: Identity) -> list[tuple[bool, Any]]:
     return [(model[name] is None, model[name]) for name in ("arch", "stage", "recipe", "beta", "train_seed")]
 
 
-def _title(variant: Variant, model: Identity, is_labelled: bool) -> str:
+def _title(variant: Variant, model: Identity) -> str:
     """The variant's name, and what tells this group of its models from the others."""
-    is_arm = list(variant.settings) == ["arm"] and not is_labelled
+    is_arm = list(variant.settings) == ["arm"] and not variant.is_labelled
     names = [name for name in ("stage", *VARIANT, *model.inference) if not (is_arm and name == "arch")]
     varying = [name for name in names if len({str(each[name]) for each in variant.models}) > 1]
     details = [f"{name} {shown(name, model[name])}" for name in varying if model[name] is not None]
@@ -180,9 +211,9 @@ def unpooled(variant: Variant) -> list[str]:
     return notes
 
 
-def find_pairs(a: Variant, b: Variant, is_labelled: bool = False) -> list[Pair]:
+def find_pairs(a: Variant, b: Variant) -> list[Pair]:
     """Each side of `b` meets the closest sides of `a`. A method meets every side of the other."""
-    controls, treated = sides_of(a, is_labelled), sides_of(b, is_labelled)
+    controls, treated = sides_of(a), sides_of(b)
     if not (a.settings and b.settings):
         return [Pair(control, side) for side in treated for control in controls if control.methods != side.methods]
     # What both name alike only narrows the choice, and excuses no difference.

@@ -1,6 +1,6 @@
 """Check a tidy frame of results once, then find the part of it that a set of methods share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -22,7 +22,7 @@ UNNAMED_SUITE = "unnamed"
 _ABOUT_DATASETS = ["problem_type", "n_rows", "n_features", "regime", "splits_official", "datasets_official"]
 _ABOUT_DATASETS += ["n_classes", "minority_share", "generator", "gap_share", "category_share"]
 _ABOUT_METHODS = ["arch", "arm", "beta", "train_seed", "stage", "recipe", "n_parameters", "digest", "provenance"]
-_ABOUT_METHODS += ["step", "tables_seen", "train_seconds", "milestone"]
+_ABOUT_METHODS += ["step", "tables_seen", "train_seconds", "milestone", "variant"]
 _BESIDE_ERRORS = ["crps", "coverage", "calibration_error", "time_train_s", "time_infer_s"]
 
 
@@ -58,6 +58,12 @@ def checked(results: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     guessing = np.log(rows["n_classes"].where(rows["n_classes"] > 1)).mask(rows["problem_type"] == "binary", 0.5)
     rows["chance_error"] = rows["chance_error"].fillna(guessing)
     return rows, notes
+
+
+def identities(rows: pd.DataFrame) -> dict[str, Identity]:
+    by_method = rows.groupby("method")
+    known = by_method[_ABOUT_METHODS].first().assign(n_scores=by_method["metric_error"].count())
+    return {label: Identity.of(label, about) for label, about in known.to_dict("index").items()}
 
 
 def tasks_of(table: pd.DataFrame) -> pd.Series:
@@ -162,6 +168,19 @@ class Shared:
                 "Run every method on the same data to the end, or choose methods with --model."
             )
 
+    def pooled(self, pools: Mapping[str, Sequence[str]]) -> "Shared":
+        """With the mean of each pool's methods as one method."""
+
+        def pool(table: pd.DataFrame) -> pd.DataFrame:
+            # Taken around the first, a mean of equal scores is that score to the last bit, so ties stay ties.
+            parts = {name: table[list(runs)].to_numpy() for name, runs in pools.items()}
+            means = {name: part[:, 0] + (part - part[:, :1]).mean(axis=1) for name, part in parts.items()}
+            return pd.DataFrame(means, table.index).rename_axis(columns="method")
+
+        beside = {name: pool(self.splits_of(name)) for name in self.beside}
+        unverified = [name for name, runs in pools.items() if set(runs) & set(self.unverified)]
+        return replace(self, errors=pool(self.errors), beside=beside, unverified=unverified)
+
     def only(self, keep: pd.Series) -> "Shared":
         """The same methods on the datasets that `keep`, indexed like `datasets`, marks."""
         datasets = self.datasets[keep]
@@ -176,9 +195,7 @@ class Scores:
     def __init__(self, rows: pd.DataFrame) -> None:
         self.rows = rows
         by_method, by_dataset = rows.groupby("method"), rows.groupby(DATASET)
-        self.methods = by_method[_ABOUT_METHODS].first()
-        known = self.methods.assign(n_scores=by_method["metric_error"].count())
-        self.models = {label: Identity.of(label, about) for label, about in known.to_dict("index").items()}
+        self.methods, self.models = by_method[_ABOUT_METHODS].first(), identities(rows)
         self.scoring_seconds = by_method[["time_train_s", "time_infer_s"]].sum().sum(axis=1).to_dict()
         self.datasets = by_dataset[_ABOUT_DATASETS].first().assign(chance_error=by_dataset["chance_error"].mean())
         self.datasets["test_share"] = (rows["n_test"] / rows["n_rows"]).groupby(by_dataset.ngroup()).mean().to_numpy()

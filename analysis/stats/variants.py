@@ -4,7 +4,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, Self
 
@@ -38,7 +38,7 @@ class Identity:
         settings, card = _table(provenance, "settings"), _table(provenance, "card")
         training = _table(card, "training")
         on_card = {name: card.get(name) for name in ("step", "code", "code_digest")}
-        on_card |= {name: training.get(name) for name in ("arm_code", "tables_seen")}
+        on_card |= {name: training.get(name) for name in ("arm_code", "tables_seen", "command")}
         on_card["network_code"] = settings.get("network_code")  # as it was scored; `code_digest` is as it was trained
         on_card["train_seconds"] = training.get("own_seconds", training.get("seconds"))
         facts |= {name: value for name, value in on_card.items() if facts.get(name) is None}
@@ -103,13 +103,33 @@ class Variant:
     name: str
     settings: dict[str, str]  # empty for a method
     models: list[Identity]
+    is_labelled: bool = False  # it is shown by this name alone, however many models it has
 
 
-def find_variant(models: Mapping[str, Identity], text: str, name: str | None = None) -> Variant:
-    """`text` is a method, or terms joined by commas: an arm, an architecture, a recipe's digest or NAME=VALUE."""
+def find_variant(models: Mapping[str, Identity], text: str) -> Variant:
+    """`text` is an experiment's variant, a method, or terms joined by commas: an arm, an architecture, a recipe's
+    digest or SETTING=VALUE. `LABEL=` before any of them renames it."""
+    found = _named(models, text) or _selected(models, text)
+    label, _, rest = text.partition("=")
+    if not found.models and label and rest and (renamed := _named(models, rest) or _selected(models, rest)).models:
+        return replace(renamed, name=label, is_labelled=True)
+    return found
+
+
+def _named(models: Mapping[str, Identity], name: str) -> Variant | None:
+    """Its settings are those that tell the named variants apart, since they were asked to differ in them."""
+    named = [model for model in models.values() if model["arm"] and model["variant"] and not model["milestone"]]
+    if not (chosen := [model for model in named if model["variant"] == name]):
+        return None
+    varied = [each for each in ("arch", "recipe", "beta") if len({model[each] for model in named} - {None}) > 1]
+    settings = {each: str(chosen[0][each]) for each in ("arm", *varied) if chosen[0][each] is not None}
+    return Variant(name, settings, chosen, is_labelled=True)
+
+
+def _selected(models: Mapping[str, Identity], text: str) -> Variant:
     pretrained = [model for model in models.values() if model["arm"]]
     if text in models and not any(model["arm"] == text for model in pretrained):
-        return Variant(name or text, {}, [models[text]])
+        return Variant(text, {}, [models[text]])
     terms = []
     # A comma inside a list, as in sizes.widths=[8,16], joins no terms.
     for term in re.split(r",(?![^\[]*\])", text):
@@ -119,7 +139,7 @@ def find_variant(models: Mapping[str, Identity], text: str, name: str | None = N
             key, value = next(holders, "arm"), term
         terms.append((key, value))
     chosen = [model for model in pretrained if all(_has(model, *term) for term in terms)]
-    return Variant(name or text, dict(terms), [model for model in chosen if not model["milestone"]])
+    return Variant(text, dict(terms), [model for model in chosen if not model["milestone"]])
 
 
 def _has(model: Identity, name: str, text: str) -> bool:
@@ -139,11 +159,13 @@ def require_variant(models: Mapping[str, Identity], text: str) -> None:
         return
     pretrained = [model for model in models.values() if model["arm"] and not model["milestone"]]
     if "=" not in text:
-        known = {model["arm"] for model in pretrained} | {
+        known = {model["variant"] or model["arm"] for model in pretrained} | {
             each.label for each in models.values() if not each["milestone"]
         }
         raise UserError(f"The results have no arm or method {text!r}. They have: {', '.join(sorted(known))}.")
     names = dict.fromkeys(name for model in pretrained for name in (*VARIANT, *model.recipe, *model.inference))
     values = {name: dict.fromkeys(shown(name, model[name]) for model in pretrained) for name in names}
     choices = [f"{name}={' or '.join(found)}" for name, found in values.items() if len(found) > 1]
+    if variants := sorted({model["variant"] for model in pretrained} - {None}):
+        choices.insert(0, f"their variant ({' or '.join(variants)})")
     raise UserError(f"No model has {text}. The models differ in: {listed(choices, most=8) or 'no setting'}.")

@@ -68,9 +68,9 @@ def chosen_output(args: argparse.Namespace, formats: Sequence[str]) -> tuple[str
 
 def write_document(document: "Document", style: str, output: Path | None) -> None:
     written = getattr(import_own(f"analysis.report.{FORMATS[style][0]}"), f"to_{style}")(document)
-    if style == "csv":
+    if style in ("csv", "latex"):
         # The file has no place for them.
-        for note in document.notes:
+        for note in document.every_note:
             logger.warning(note)
     if output:
         write_output(output, written.encode())

@@ -13,7 +13,6 @@ from gistbench.cli.documents import (
     chosen_output,
     require_packages,
     user_path,
-    write_document,
 )
 
 logger = logging.getLogger(__name__)
@@ -70,9 +69,11 @@ def run(args: argparse.Namespace) -> int:
     if findings.study is None and style in ("csv", "latex", "html"):
         logger.error("There is no table to write.\n%s", findings)
         return 1
-    write_document(findings.document(tables or ["paired"] * (style == "csv"), style == "html"), style, args.output)
+    tables = tables or {"csv": ["paired"], "latex": ["paired", "leaderboard"]}.get(style, [])
+    report.write_report(findings.document(tables, style == "html"), findings.study, style, args.output)
     if findings.study is not None:
         if args.figures:
             report.save_figures(findings.study, args.figures)
-        logger.info("For these verdicts again, other tables, or a page with figures: %s", findings.report_command())
+        command = shlex.join(["gistbench", "report", "--results", str(findings.folder)])
+        logger.info("For these verdicts again, other tables, or a page with figures: %s", command)
     return int(findings.has_faults)

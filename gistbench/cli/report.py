@@ -2,7 +2,8 @@
 
 import argparse
 import logging
-import shlex
+import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,8 +18,7 @@ from gistbench.cli.documents import (
 )
 
 if TYPE_CHECKING:
-    import pandas as pd
-
+    from analysis.report.document import Document
     from analysis.report.study import Study
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,6 @@ TABLES = [
     "splits",
 ]
 BUNDLED = Path(__file__).parents[1] / "bundled" / "tabarena.parquet"
-_MOST_HINTS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +58,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--compare",
         nargs="+",
         metavar="NAME",
-        help="judge each against the first: arms, methods, recipes or SETTING=VALUE (default: hard gist)",
+        help="judge each against the first: arms, methods, recipes or SETTING=VALUE, each also as NEW=NAME "
+        "(default: an experiment's variants, or hard gist)",
     )
     add("--metric", choices=["auc", "log-loss"], help="what judges binary datasets (default: auc, or an experiment's)")
     add(
@@ -77,15 +77,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="LABEL",
-        help="report on these methods only; LABEL@DIGEST picks an older run",
+        help="report on these methods or variants only; NEW=LABEL renames one, and LABEL@DIGEST picks an older run",
     )
     add(
         "--published",
-        nargs="?",
-        const=True,
-        type=user_path,
-        metavar="PATH",
-        help="add TabArena's published results, downloaded once or read from a file or folder",
+        nargs="*",
+        action="extend",
+        metavar="PATH_OR_METHOD",
+        help="add TabArena's results for these methods (default: eight), downloaded once or from a file or folder",
     )
     add("--bundled", action="store_true", help="read the shipped models' TabArena scores, in place of ./results")
     add_document_arguments(parser, TABLES, list(FORMATS))
@@ -99,21 +98,30 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("--compare needs at least two names: the control, then what to judge against it.")
     require_packages("analysis")
     from analysis.report.contents import build_report
-    from analysis.report.study import Study
-    from gistbench.harness.results.loading import deciding_metric
+    from gistbench.cli.report_inputs import study_of
 
     if style == "csv":
         tables = tables or ["paired" if args.compare else "leaderboard"]
     paths = [BUNDLED, *(args.results or [])] if args.bundled else args.results or [Path("results")]
-    results = _load(args, paths)
-    metrics = {args.metric} if args.metric else set(map(deciding_metric, paths))
-    study = Study(results, args.compare, by_log_loss=metrics == {"log-loss"})
-    write_document(build_report(study, tables, full=style == "html"), style, args.output)
+    study, caveats = study_of(args, paths)
+    tables = tables or (["paired"] * bool(study.deciding) + ["leaderboard"]) * (style == "latex")
+    write_report(replace(build_report(study, tables, full=style == "html"), caveats=caveats), study, style, args.output)
     if style == "text" and not tables and not study.contests:
         logger.info("For a verdict on two methods, add --compare A B.")
     if args.figures:
         save_figures(study, args.figures)
     return 0
+
+
+def write_report(document: "Document", study: "Study | None", style: str, output: Path | None) -> None:
+    """Where the tables go to a file, the verdicts are still printed."""
+    from analysis.report.document import Document
+    from analysis.report.formats import to_text
+
+    write_document(document, style, output)
+    verdicts = Document(study.deciding if study else [], {}, [], caveats=document.caveats)
+    if output and (verdicts.verdicts or verdicts.caveats):
+        sys.stdout.write(to_text(verdicts))
 
 
 def save_figures(study: "Study", folder: Path) -> None:
@@ -122,29 +130,3 @@ def save_figures(study: "Study", folder: Path) -> None:
     if not (plots := draw_figures(study)):
         raise UserError("There is no figure to draw: that takes two methods, and two datasets or their times.")
     logger.info("Wrote %d figure files to %s", len(save_plots(plots, folder)), folder)
-
-
-def _load(args: argparse.Namespace, paths: list[Path]) -> "pd.DataFrame":
-    from analysis.report.published import PREFIX, with_published
-    from analysis.stats.scores import tasks_of
-    from gistbench._files import cache_folder
-    from gistbench.harness.results.loading import holds_scores, load_results
-
-    models = args.model or []
-    published = [label for label in models if args.published and label.startswith(PREFIX)]
-    ours = [label for label in models if label not in published] or None
-    try:
-        results = load_results(paths, models=ours, suite=args.suite)
-    except (UserError, OSError) as error:
-        if any(map(holds_scores, paths)):
-            raise
-        experiments = [str(scores.parents[1]) for scores in sorted(Path("experiments").glob("*/results/scores"))]
-        hints = [f"Or read an experiment's: --results {shlex.quote(folder)}" for folder in experiments[:_MOST_HINTS]]
-        hints.append("Or see the shipped models' scores: gistbench report --bundled")
-        raise UserError("\n".join([str(error), *hints])) from error
-    if args.task != "all" and (results := results[tasks_of(results) == args.task]).empty:
-        raise UserError(f"The results hold no {args.task}. Score some with `gistbench run --task {args.task}`.")
-    if not args.published:
-        return results
-    source = None if args.published is True else args.published
-    return with_published(results, cache_folder() / "published", source, published)

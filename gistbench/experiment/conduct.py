@@ -134,6 +134,7 @@ class _Course:
         schedule.write(self._folder)
         self._earlier.copy(schedule)
         work = Work(self._folder, schedule, self._contenders, executor.has_gpu)
+        work.write_plan()
         logger.info(work.description(executor.capacity))
         for caveat in work.caveats():
             logger.warning(caveat)

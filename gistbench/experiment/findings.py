@@ -1,8 +1,7 @@
 """What an experiment found. The figures are `report`'s own, from the results on the disk."""
 
 import json
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +15,22 @@ from analysis.report.formats import to_json, to_text
 from analysis.report.study import Study
 from analysis.stats.verdict import PairedComparison
 from gistbench.experiment.plan import RESULTS
+from gistbench.harness.results.experiments import Experiment
 from gistbench.harness.results.loading import load_results
 
-# Those of them that the results allow. A leaderboard would only rank seeds.
-_TABLES = ("paired", "log-loss", "crps", "generators", "curves", "gain", "equal-cost", "noise", "paired-breakdown")
+# Those of them that the results allow.
+_TABLES = (
+    "paired",
+    "log-loss",
+    "crps",
+    "generators",
+    "curves",
+    "gain",
+    "equal-cost",
+    "noise",
+    "paired-breakdown",
+    "leaderboard",
+)
 
 
 @dataclass(frozen=True)
@@ -41,12 +52,11 @@ class Findings:
     """
 
     folder: Path
-    left_out: dict[str, str]
-    # By name, what `report --compare` takes for each variant that has models; the control first.
-    _selectors: Mapping[str, str] = field(repr=False)
-    _suites: Sequence[str] = field(repr=False)
-    _by_log_loss: bool = field(repr=False)
-    _notes: Sequence[str] = field(repr=False)
+    _experiment: Experiment = field(repr=False)
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        return self._experiment.left_out
 
     @cached_property
     def results(self) -> pd.DataFrame:
@@ -55,7 +65,10 @@ class Findings:
     @cached_property
     def study(self) -> Study | None:
         """None where fewer than two variants have a model."""
-        return Study(self.results, self._selectors, by_log_loss=self._by_log_loss) if len(self._selectors) > 1 else None
+        experiment = self._experiment
+        if len(experiment.judged) < 2:
+            return None
+        return Study(experiment.judged_rows(self.results), experiment.judged, experiment.metric == "log-loss")
 
     @property
     def comparisons(self) -> dict[tuple[str, str], PairedComparison]:
@@ -74,12 +87,8 @@ class Findings:
         if study := self.study:
             names = tables or [name for name in _TABLES if not full and any(TABLES[name].build(study))]
             report = build_report(study, names, full)
-        unjudged = [(name, suite) for name in self.left_out for suite in self._suites]
-        return replace(report, notes=[*self.left_out.values(), *self._notes, *report.notes], unjudged=unjudged)
-
-    def report_command(self) -> str:
-        where = ["--results", str(self.folder)]
-        return shlex.join(["gistbench", "report", *where, "--compare", *self._selectors.values()])
+        unjudged = [(name, suite) for name in self.left_out for suite in self._experiment.suites]
+        return replace(report, caveats=self._experiment.notes, unjudged=unjudged)
 
     def __str__(self) -> str:
         return to_text(self.document())

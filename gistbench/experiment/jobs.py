@@ -19,6 +19,7 @@ from gistbench.harness.data.sources import Source
 from gistbench.harness.data.suites.catalogue import find_suite
 from gistbench.harness.methods.method import Method, Options
 from gistbench.harness.methods.pretrained import pretrained
+from gistbench.harness.results.experiments import run_label
 from gistbench.harness.results.store import ResultStore
 from gistbench.harness.running.evaluation import Assignment, evaluate
 from gistbench.harness.running.plan import Scope, plan_run
@@ -103,7 +104,7 @@ class ModelJob:
 
     @property
     def label(self) -> str:
-        return f"{self.contender.slug}-seed{self.seed}"
+        return run_label(self.contender.name, self.seed)
 
     @property
     def is_curve(self) -> bool:

@@ -13,13 +13,13 @@ from typing import Any, Self
 
 from gistbench._errors import UserError
 from gistbench.experiment.variants import Contender
-from gistbench.harness.data.records import digest_of, read_record, write_record
-from gistbench.harness.results.loading import PLAN_FORMAT_VERSION
+from gistbench.harness.data.records import digest_of, write_record
+from gistbench.harness.results.experiments import PLAN_FILE, PLAN_FORMAT_VERSION, read_plan
 from gistbench.models.architectures import ARCHITECTURES
 from gistbench.models.catalogue import IF_THE_TRUNK_WAS_REPLACED
 from training.recipe import Recipe, recipe_from_settings, upgrade
 
-PLAN_FILE, RUNS, RESULTS, SCORING = "plan.json", "runs", "results", "scoring"
+RUNS, RESULTS, SCORING = "runs", "results", "scoring"
 DEFAULT_PARENT = Path("experiments")
 # Each milestone has seen this share of the tables of the next.
 MILESTONE_RATIO = 1 / 3
@@ -52,12 +52,14 @@ class Schedule:
     metric: str = "log-loss"
     # Whether its runs keep their untrained weights, and the first seed's are scored.
     scores_start: bool = True
+    task: str = "classification"
+    # How its last command ended, so that `report` says the same: why variants are not judged, and what else is amiss.
+    left_out: dict[str, str] = field(default_factory=dict)
+    caveats: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        record = read_record(folder / PLAN_FILE, PLAN_FORMAT_VERSION, "Restore it, or choose another --out.")
-        if record["format_version"] == 1:
-            record |= {"metric": "auc", "scores_start": False}
+        record = read_plan(folder)
         record["suites"] = {name: Coverage(**coverage) for name, coverage in record["suites"].items()}
         return cls(**{each.name: record[each.name] for each in fields(cls)})
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from gistbench._errors import UserError
 from gistbench.experiment.budget import Budget, with_tables
-from gistbench.experiment.plan import DEFAULT_PARENT, PLAN_FILE, RUNS, Schedule
+from gistbench.experiment.plan import DEFAULT_PARENT, RUNS, Schedule
 from gistbench.experiment.variants import Contender
+from gistbench.harness.results.experiments import PLAN_FILE, run_label
 from gistbench.models.card import ModelCard, read_card
 from gistbench.models.device import choose_device
 from training.account import versions
@@ -53,7 +54,7 @@ class EarlierControls:
 
     def copy(self, schedule: Schedule) -> None:
         for seed, run in self._usable(schedule).items():
-            if not (target := self._folder / RUNS / f"{self._control.slug}-seed{seed}").exists():
+            if not (target := self._folder / RUNS / run_label(self._control.name, seed)).exists():
                 # Under another name first, so that a kill leaves no half of a run.
                 shutil.copytree(run, partial := target.with_name(f".{target.name}"), dirs_exist_ok=True)
                 partial.rename(target)

@@ -1,7 +1,6 @@
 """From what a user asks to the variants that answer it. Mistakes are refused here, before anything is trained."""
 
 import itertools
-import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from gistbench._errors import UserError
 from gistbench.experiment.recipes import DEFAULT_ARCH, OPEN_STEPS, SMALLEST_SCALE, short_recipe
 from gistbench.experiment.settings import as_toml
 from gistbench.harness.data.records import digest_of
+from gistbench.harness.results.experiments import slug_of
 from gistbench.models.card import read_card
 from gistbench.models.catalogue import checkpoints_in, locate_checkpoint
 from prior.arms import Arm
@@ -63,10 +63,6 @@ class Contender:
     @property
     def has_length(self) -> bool:
         return self.recipe.stages[0].steps != OPEN_STEPS
-
-    @property
-    def slug(self) -> str:
-        return re.sub(r"[^\w.+-]+", "-", self.name)[:80].strip("-")
 
     def under(self, recipe: Recipe) -> "Contender":
         return replace(self, run=replace(self.run, recipe=recipe))
@@ -180,21 +176,5 @@ def _require_distinct(contenders: Sequence[Contender], question: Question) -> No
         laws = [(each.arm.code_digest or each.arm.name, each.arm.beta, each.recipe.digest) for each in (first, second)]
         if laws[0] == laws[1]:
             raise UserError(f"{first.name} and {second.name} would train identical models. Change or drop one.")
-        if first.slug.lower() == second.slug.lower():
+        if slug_of(first.name).lower() == slug_of(second.name).lower():
             raise UserError(f"{first.name} and {second.name} would share a folder's name. Give one a name of its own.")
-
-
-def selectors(contenders: Sequence[Contender]) -> dict[str, str]:
-    """By name, what `report --compare` takes to pick each variant's models and no others."""
-
-    def differ(values: Iterator[object]) -> bool:
-        return len(set(values) - {None}) > 1
-
-    by_arch = differ(each.recipe.arch for each in contenders)
-    by_recipe = differ(each.recipe.digest for each in contenders)
-    by_beta = differ(each.arm.beta for each in contenders)
-    chosen = {}
-    for each in contenders:
-        terms = [each.arm.name, *[f"arch={each.recipe.arch}"] * by_arch, *[f"recipe={each.recipe.digest}"] * by_recipe]
-        chosen[each.name] = ",".join(terms + [f"beta={each.arm.beta}"] * (by_beta and each.arm.beta is not None))
-    return chosen

@@ -15,7 +15,8 @@ from gistbench.experiment.findings import Findings
 from gistbench.experiment.jobs import ModelJob
 from gistbench.experiment.plan import Schedule, curve_steps
 from gistbench.experiment.recipes import FEWEST_TABLES
-from gistbench.experiment.variants import Contender, selectors
+from gistbench.experiment.variants import Contender
+from gistbench.harness.results.experiments import Experiment
 from gistbench.harness.running.executors import Executor, as_finished
 from training.train import Diverged
 
@@ -107,31 +108,33 @@ class Work:
         except Diverged as error:
             self._stopped[name] = f"{name} diverged at seed {job.seed}. {error}"
             self._schedule.diverged[name] = self._stopped[name]
-            self._schedule.write(self._folder)
         except (UserError, ChildProcessError, InterruptedError) as error:
             self._stopped[name] = f"{name} failed at seed {job.seed}, and the same command tries again. {error}"
         else:
             job.publish(self._folder)
             self._done.add(job.scratch)
-            return True
-        logger.warning(self._stopped[name])
-        return False
+        if not (is_done := job.scratch in self._done):
+            logger.warning(self._stopped[name])
+        self.write_plan()
+        return is_done
 
     def findings(self) -> Findings:
-        """A variant that stopped is not judged by its surviving seeds, which are its lucky ones."""
+        self.write_plan("The time ran out")
+        return Findings(self._folder, Experiment.read(self._folder))
+
+    def write_plan(self, ending: str = "This was written") -> None:
+        """With what is amiss if the work ends now. A variant that stopped is not judged by its surviving seeds."""
         scored = {job.contender.name for job in self._models if job.scratch in self._done}
         names = [each.name for each in self._contenders]
         too_late = {
-            name: f"{name} had no finished model when the time ran out." for name in names if name not in scored
+            name: f"{name} had no finished model when {ending.lower()}." for name in names if name not in scored
         }
         left_out, notes = too_late | {name: " ".join(why.split()) for name, why in self._stopped.items()}, []
-        judged = {name: text for name, text in selectors(self._contenders).items() if name not in left_out}
+        judged = [name for name in names if name not in left_out]
         if names[0] in left_out and len(judged) > 1:
-            notes.append(f"In the place of {names[0]}, the control is {next(iter(judged))}.")
+            notes.append(f"In the place of {names[0]}, the control is {judged[0]}.")
         if pending := self._pending():
             models = [job.label for job in pending if not job.is_curve]
             missing = listed(models) if models else "the learning curves"
-            notes.append(f"The time ran out before {missing} had been finished. The same command goes on from here.")
-        notes += self.caveats()
-        by_log_loss = self._schedule.metric == "log-loss"
-        return Findings(self._folder, left_out, judged, list(self._schedule.suites), by_log_loss, notes)
+            notes.append(f"{ending} before {missing} had been finished. The same command goes on from here.")
+        replace(self._schedule, left_out=left_out, caveats=[*notes, *self.caveats()]).write(self._folder)

@@ -55,6 +55,7 @@ COLUMNS: dict[str, type] = {
     "coverage": float,
     "gap_share": float,
     "category_share": float,
+    "variant": str,
 }
 # Without a `task`, as in exports of release 0.1.0, only these can show that two scores are of other data.
 SIZES = ["n_rows", "n_test", "n_features", "n_classes"]

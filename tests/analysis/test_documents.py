@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 import subprocess
 from itertools import combinations
@@ -44,13 +45,26 @@ def test_names_stay_text_in_markdown(awkward):
 
 
 def test_latex_compiles_and_names_stay_text(awkward, tmp_path):
-    (tmp_path / "report.tex").write_text(to_latex(awkward), encoding="utf-8")
+    (tmp_path / "tables.tex").write_text(to_latex(awkward), encoding="utf-8")
+    preamble = r"\documentclass{article}\usepackage{booktabs}\setlength{\textwidth}{5.5in}"
+    (tmp_path / "report.tex").write_text(preamble + r"\begin{document}\input{tables}\end{document}")
     command = [needs("pdflatex"), "-interaction=nonstopmode", "-halt-on-error", "report.tex"]
     compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", check=False)
     assert compiled.returncode == 0, compiled.stdout[-2000:]
     assert "Overfull \\hbox" not in compiled.stdout
     printed = subprocess.check_output([needs("pdftotext"), "report.pdf", "-"], cwd=tmp_path, encoding="utf-8")
     assert all(name in printed for name in ["<b>", "b&c", "=1+1", r"$\frac{$ 100% #1", "[x|y] *z*", "--</td>"])
+
+
+def test_a_tex_file_holds_bare_tables_with_absolute_scores(report, trio, tmp_path):
+    flags = ("--compare", "Hard=hard", "GIST=gist", "--table", "paired", "--output", tmp_path / "paired.tex")
+    status, out, err = report(trio.assign(datasets_official=38), *flags)
+    assert (status, out.split(":")[0], "Partial" in err) == (0, "Verdict on tabarena", True)
+    tex = (tmp_path / "paired.tex").read_text()
+    assert not re.search(r"documentclass|usepackage|longtable|gistbench|--|Verdict", tex)
+    for name, method in {"Hard": "hard-t", "GIST": "gist-t"}.items():
+        auc = 1 - trio.query(f"method == '{method}' and problem_type == 'binary'")["metric_error"].mean()
+        assert re.search(rf"^{name} & (\\textbf{{)?{auc:.4f}", tex, re.MULTILINE)
 
 
 @pytest.fixture
@@ -100,6 +114,9 @@ def test_the_page_stands_alone_and_fits_wide_and_narrow_screens(awkward, browser
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
         assert each("html", "e.scrollWidth")[0] <= width
         assert each(".verdict", "e.getBoundingClientRect().bottom + scrollY")[0] < 740
+        edges = each("th.decides", "e.getBoundingClientRect().right")
+        assert len(edges) >= 4
+        assert max(edges) <= width
 
 
 def test_figures_are_saved_as_pdf_and_png(report, trio, tmp_path):

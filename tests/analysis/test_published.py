@@ -125,7 +125,7 @@ def test_a_local_folder_with_two_releases_gives_the_pinned_one(trio, hosted, tmp
     hosted.assign(ta_name="CatBoost", ta_suite="tabarena-2027-01-01", metric_error=0.5).to_parquet(
         tmp_path / "z.parquet"
     )
-    added = published.with_published(trio, tmp_path, source=tmp_path).iloc[len(trio) :]
+    added = published.with_published(trio, tmp_path, sources=[tmp_path]).iloc[len(trio) :]
     assert added["metric_error"].tolist() == [0.1] * 36
 
 
@@ -139,3 +139,38 @@ def test_real_published_tables_join_from_a_local_folder(report, shared_data, hos
     lite = pd.read_parquet(folder / "tabarena_lite_results_per_split.parquet")
     expected = lite.query("method == 'CAT (tuned)' and problem_type == 'multiclass'")["metric_error"].mean()
     assert board.loc["published:catboost-tuned", ["log_loss", "n_splits"]].tolist() == pytest.approx([expected, 38])
+
+
+def test_any_hosted_method_can_be_named_and_renamed(report, trio, host, hosted):
+    host.body = hosted.to_parquet()
+    names = ("TabPFN-3", "Forest=random-forest-tuned-ensemble")
+    status, out, err = report(trio, "--published", *names, "--table", "leaderboard", "--format", "csv")
+    assert status == 0, err
+    assert board_of(out).loc[["published:TabPFN-3", "Forest"], "auc"].tolist() == pytest.approx([0.8, 0.7])
+    assert host.requests == [
+        "/current/cache/artifacts/tabarena-2026-07-13/methods/TabPFN-3/results/hpo_results.parquet",
+        "/archive/cache/artifacts/tabarena-2025-06-12/methods/RandomForest/results/hpo_results.parquet",
+    ]
+    assert "hard-t vs published:limix" in report(trio, "--published", "--compare", "published:limix", "hard-t")[1]
+    status, _, err = report(trio, "--published", "resnet")
+    assert (status, "'resnet'" in err, "TabPFN-3" in err) == (2, True, True)
+
+
+def test_every_method_of_a_local_table_can_be_named_as_it_is_there(shared_data):
+    path = shared_data / "published" / "tabarena_lite_results_per_split.parquet"
+    lite = pd.read_parquet(path).query("not imputed")
+    labels = [published.PREFIX + name for name in lite["method"].unique()]
+    added = published.with_published(lite.assign(suite="tabarena"), None, [path], labels)
+    means = added.groupby("method")["metric_error"].mean()
+    assert means[labels].tolist() == pytest.approx(means[lite["method"].unique()].tolist())
+
+
+@pytest.mark.parametrize(("suite", "collection"), [("tabarena", "tabarena"), ("beyondarena", "beyond")])
+def test_the_hosted_methods_are_those_of_the_package_tabarena(suite, collection):
+    module = pytest.importorskip(f"tabarena.contexts.{suite}.methods")
+    theirs = getattr(module, f"{collection}_method_metadata_collection").method_metadata_lst
+    assert len(theirs) == sum(map(len, published.RELEASES[suite].values()))
+    for each in theirs:
+        assert published._hosted(each.method, suite) == (each.method, each.suite)
+        assert published.host_of(each.suite) == {"s3": "archive", "r2": "current"}[each.cache_type]
+        assert (each.method in published.SYSTEMS) == (each.method_type == "baseline")

@@ -57,10 +57,10 @@ def test_every_table_fits_a_terminal_without_losing_a_column(report, simulate):
     status, out, _ = report(results, "--table", *(name for name in reports.TABLES if name not in of_experiments))
     assert status == 0
     assert max(map(len, out.splitlines())) <= 100
-    means = results.groupby(["method", "dataset"])["metric_error"].mean()
+    means = results.groupby(["arm", "dataset"])["metric_error"].mean()
     assert all(f"{mean:.4f}" in out for mean in means)
     assert list(reports.TABLES) == list(command.TABLES)
-    assert set(methods) <= set(report(results, "--table", "leaderboard")[1].split())
+    assert set(methods) <= set(report(results.drop(columns="arm"), "--table", "leaderboard")[1].split())
 
 
 def test_csv_and_json_carry_full_precision(report, table, trio):

@@ -182,7 +182,7 @@ def experiment(simulate):
     synthetic = real[real["milestone"] == 0].assign(suite="synthetic", generator=lambda rows: rows["regime"])
     synthetic.loc[(synthetic["generator"] == "temporal") & (synthetic["arm"] == "gist"), "metric_error"] *= 2
     results = pd.concat([real, synthetic, simulate({"lightgbm": {}}, suite="unrelated")], ignore_index=True)
-    return Study(results, {"control": "hard,r1", "faster": "gist", "slower": "reuse=4"})
+    return Study(results, ["control=hard,r1", "faster=gist", "slower=reuse=4"])
 
 
 def test_an_experiment_s_report_has_a_verdict_for_each_variant_and_no_clutter(experiment):
@@ -199,9 +199,9 @@ def test_an_experiment_s_report_has_a_verdict_for_each_variant_and_no_clutter(ex
     ]
     assert list(verdicts[0]) == ["variant", "suite", "change", "low", "high", "detectable"]
     assert verdicts[0]["low"] < 2**SLOPE - 1 < verdicts[0]["high"] < 0
-    finals = {f"{name}{seed}-800" for name in "hgs" for seed in range(3)}
-    assert set(data(experiment, "leaderboard")["method"]) == finals
-    assert set(leaderboard(experiment.results.query("suite == 'screen'")).index) == finals
+    assert set(data(experiment, "leaderboard")["method"]) == {"control", "faster", "slower"}
+    pooled = {"gist tabswift": 3, "hard tabswift (recipe r1)": 3, "hard tabswift (recipe r2)": 3}
+    assert leaderboard(experiment.results.query("suite == 'screen'"))["n_seeds"].to_dict() == pooled
 
 
 def test_synthetic_tasks_are_shown_by_generator_and_give_no_headline(experiment):

@@ -43,6 +43,10 @@ def fragile(seed, n_rows, n_features, n_classes):
     return blobs(seed, n_rows, n_features, n_classes)
 
 
+def scaled(logits, targets, power=2):
+    return F.cross_entropy(logits, targets) ** power
+
+
 def explodes(logits, targets):
     return F.cross_entropy(logits, targets) / 0
 '''

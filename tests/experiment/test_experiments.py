@@ -92,6 +92,21 @@ def test_more_splits_leave_the_finished_ones_as_they_are(cli, tiny, ran, monkeyp
     assert set(both["created"][both["fold"] == 0]) == set(first["created"])
 
 
+def test_report_alone_repeats_the_verdicts_under_the_same_names(cli, tiny, ran):
+    vary = ("--vary=loss=default,own.py:scaled,own.py:explodes", "--seeds=2", "--milestones=0", "--set=steps=3")
+    status, verdict, _ = cli(*ARMS[:2], *tiny, *vary, "--output=tables.tex")
+    assert (status, verdict.count("Verdict on screen"), "explodes diverged" in verdict) == (1, 1, True)
+    assert "loss=own.py:scaled" in verdict
+    for flags in ([], ["--compare", "loss=default", "loss=own.py:scaled"]):
+        assert cli("report", "--results=out", *flags, "--output=again.tex")[:2] == (0, verdict)
+        assert Path("again.tex").read_text() == Path("tables.tex").read_text()
+    assert "recipe" not in Path("tables.tex").read_text()
+    assert set(gistbench.leaderboard(load_results("out").query("step > 0")).index) == {
+        "loss=default",
+        "loss=own.py:scaled",
+    }
+
+
 def test_a_variant_that_diverges_is_reported_and_the_rest_finish(cli, tiny, ran):
     vary = ("--vary=loss=default,own.py:explodes", "--seeds=2", "--milestones=0")
     status, output, _ = cli(*ARMS, *tiny, *SHORT, *vary)
@@ -137,9 +152,10 @@ def test_the_budget_stops_the_work_and_the_same_command_goes_on(cli, tiny, ran, 
     status, output, _ = cli(*command, "--minutes=5")
     assert (status, len(ran)) == (1, 1)
     assert "noise had no finished model when the time ran out" in output
-    status, output, _ = cli(*command, "--minutes=5")
+    status, output, _ = cli(*command, "--minutes=5", "--output=report.md")
     assert (status, len(ran)) == (0, 3)
-    assert "The time ran out before clear-seed1, noise-seed1" in output.replace(" and ", ", ")
+    for text in (output, Path("report.md").read_text(), cli("report", "--results=out")[1]):
+        assert "The time ran out before clear-seed1, noise-seed1" in text.replace(" and ", ", ")
     assert "variance of 2 training seeds" in " ".join(cli(*command)[1].split())
     assert trained(ran) == ["clear-seed0", "noise-seed0", "clear-seed1", "noise-seed1"]
 
@@ -338,7 +354,7 @@ def test_a_folder_with_a_users_own_files_under_our_names_is_refused(cli, name):
 
 def test_a_plan_of_a_later_format_is_refused(cli):
     Path("out").mkdir()
-    Path("out/plan.json").write_text('{"format_version": 3}')
+    Path("out/plan.json").write_text('{"format_version": 4}')
     assert "newer than this gistbench reads" in cli("experiment", "hard", "gist", "--out=out")[2]
 
 

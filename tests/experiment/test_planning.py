@@ -13,7 +13,7 @@ from gistbench.experiment.conduct import Means, _extended
 from gistbench.experiment.plan import Coverage, Schedule, default_folder
 from gistbench.experiment.recipes import scale_for
 from gistbench.experiment.settings import as_toml, read_changes, read_variations
-from gistbench.experiment.variants import Question, find_contenders, selectors
+from gistbench.experiment.variants import Question, find_contenders
 from gistbench.harness.data.suites.catalogue import SUITES
 
 SCREEN, SYNTHETIC = SUITES["screen"], SUITES["synthetic"]
@@ -61,7 +61,7 @@ def test_an_arm_that_a_setting_cannot_reach_is_trained_once():
         "mine,arm.spread=2",
     ]
     by_beta = find_contenders(Question(["hard", "gist"], {"beta": [0.1, 0.3]}))
-    assert selectors(by_beta) == {"hard": "hard", "gist,beta=0.1": "gist,beta=0.1", "gist,beta=0.3": "gist,beta=0.3"}
+    assert [each.name for each in by_beta] == ["hard", "gist,beta=0.1", "gist,beta=0.3"]
 
 
 def test_networks_get_the_same_tables():

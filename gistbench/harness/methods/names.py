@@ -138,7 +138,7 @@ def _named(name: str, label: str, options: Options) -> dict[str, Method]:
         return {label or _distinct(name.rpartition(":")[2], "own"): factory(name, options)}
     refuse_earlier_model(name)
     raise UserError(
-        f"Unknown model {name!r}. Choose from: {', '.join(_built_in())}.\n"
+        f"Unknown model {name!r}. Choose from: {', '.join(built_in())}.\n"
         "Or give a checkpoint's path, a training run's folder, or file.py:factory."
     )
 
@@ -189,8 +189,8 @@ def _checkpoint_label(path: Path) -> str:
 
 
 def _distinct(label: str, prefix: str) -> str:
-    return f"{prefix}-{label}" if label in _built_in() else label
+    return f"{prefix}-{label}" if label in built_in() else label
 
 
-def _built_in() -> list[str]:
+def built_in() -> list[str]:
     return [*model_names(), *CONVENTIONAL]

@@ -9,15 +9,13 @@ import numpy as np
 import pandas as pd
 
 from gistbench._errors import UserError
-from gistbench.harness.data.records import read_record
+from gistbench.harness.results.experiments import PLAN_FILE, Experiment
 from gistbench.harness.results.files import read_result_file
 from gistbench.harness.results.folders import read_folders
 from gistbench.tables.results_frame import COLUMNS, SIZES, task_digests
 
 logger = logging.getLogger(__name__)
 
-# Of an experiment's plan.json, which says how its results are judged.
-PLAN_FORMAT_VERSION = 2
 KEY = ["suite", "dataset", "fold", "method"]
 # When a label was last asked for under a digest.
 ASKED = "_asked"
@@ -60,7 +58,7 @@ def load_results(
     frames = [read_result_file(path) for path in sources if not path.is_dir()]
     frames = [frame.assign(**{ASKED: frame.get("created")}) for frame in frames]
     if folders := [path for path in sources if path.is_dir()]:
-        frames.append(read_folders(folders).rename(columns={"asked": ASKED}))
+        frames.append(_with_variants(read_folders(folders), folders).rename(columns={"asked": ASKED}))
     if all(frame.empty for frame in frames):
         raise UserError(f"{sources[0]} holds no finished split yet. Let `gistbench run` finish some.")
     frames = [_with_all_columns(frame).assign(**{ORIGIN: n}) for n, frame in enumerate(frames) if not frame.empty]
@@ -81,18 +79,15 @@ def holds_scores(path: Path) -> bool:
     return path.is_file() or any(any(folder.glob("scores/*/*")) for folder in _results_in(path))
 
 
-def deciding_metric(path: Path) -> str:
-    """That of the experiment whose folder or results these are, and otherwise "auc"."""
-    folders = [path, path.resolve().parent] if path.resolve().name == "results" else [path]
-    for folder in folders:
-        if (plan := folder / "plan.json").is_file() and (folder / "results").is_dir():
-            return read_record(plan, PLAN_FORMAT_VERSION, "Restore it, or give --metric.").get("metric", "auc")
-    return "auc"
+def _with_variants(results: pd.DataFrame, folders: Sequence[Path]) -> pd.DataFrame:
+    experiments = filter(None, map(Experiment.at, folders))
+    names = {label: name for experiment in experiments for label, name in experiment.variant_of.items()}
+    return results if results.empty else results.assign(variant=results["method"].map(names))
 
 
 def _results_in(path: Path) -> list[Path]:
     """An experiment's folder stands for its own results, and for any that `run` has put beside them."""
-    if not ((path / "plan.json").is_file() and (path / "results/scores").is_dir()):
+    if not ((path / PLAN_FILE).is_file() and (path / "results/scores").is_dir()):
         return [path]
     return [folder for folder in (path / "results", path) if (folder / "scores").is_dir()]
 
