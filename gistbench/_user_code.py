@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import importlib
+import inspect
 import sys
 import sysconfig
 import traceback
@@ -70,6 +71,10 @@ class UserCode:
     @property
     def digest(self) -> str:
         return hashlib.sha256(self.content + self.name.encode()).hexdigest()[:16]
+
+    def takes(self, argument: str) -> bool:
+        parameters = inspect.signature(self.load()).parameters
+        return argument in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
     def load(self) -> Any:
         _IMPORTER.offer(self.imported, self.path.parent)

@@ -60,13 +60,8 @@ def _call_of(arm: Arm, code: UserCode, seed: int, sizes: Mapping[str, Any]) -> t
     """A function takes `(config, seed, ...)` as `sample_task` does, or starts at `seed`. It gets the sizes it names."""
     parameters = inspect.signature(code.load()).parameters
     by_name = next(iter(parameters), None) in ("seed", *_SIZES)
-    keywords = {name: size for name, size in sizes.items() if _takes(code, name)} | dict(arm.arguments)
+    keywords = {name: size for name, size in sizes.items() if code.takes(name)} | dict(arm.arguments)
     return ((), {"seed": seed, **keywords}) if by_name else ((arm.config, seed), keywords)
-
-
-def _takes(code: UserCode, name: str) -> bool:
-    parameters = inspect.signature(code.load()).parameters
-    return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
 def parse_arm(text: str, config: PriorConfig, arguments: Mapping[str, Any] | None = None) -> Arm:
@@ -80,7 +75,7 @@ def parse_arm(text: str, config: PriorConfig, arguments: Mapping[str, Any] | Non
     if reserved := {"config", "seed", *_SIZES} & set(arguments or {}):
         raise UserError(f"arm.{reserved.pop()} cannot be set: every arm is given its own by the recipe.")
     code = UserCode.read(own["target"])
-    arm = Arm(own["label"], config, code, {k: value for k, value in (arguments or {}).items() if _takes(code, k)})
+    arm = Arm(own["label"], config, code, {k: value for k, value in (arguments or {}).items() if code.takes(k)})
     leading, keywords = _call_of(arm, code, 0, dict.fromkeys(_SIZES))
     try:
         inspect.signature(code.load()).bind(*leading, **keywords)
@@ -108,7 +103,7 @@ def _own_task(arm: Arm, code: UserCode, seed: int, asked: dict[str, Any]) -> tup
         raise UserError(f"Arm {arm.name!r} failed for seed {seed}: {described(error)}{remedy}") from error
     finally:
         HANDED_OUT.reset(noting)
-    if asked["n_classes"] and not _takes(code, "n_classes"):
+    if asked["n_classes"] and not code.takes("n_classes"):
         asked = asked | {"n_classes": max(asked["n_classes"], NETWORK_CLASSES)}
     is_pair = isinstance(made, tuple | list) and len(made) == 2
     try:

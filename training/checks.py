@@ -37,7 +37,7 @@ def check_run(run: Run, hardware: Hardware) -> None:
         raise UserError(
             f"max_features is {recipe.max_features}, but {recipe.arch} takes {limit}. Add --set max_features={limit}."
         )
-    losses, features = losses_with(run.loss, recipe.kinds), (recipe.min_features, recipe.max_features)
+    losses, features = losses_with(run.loss, recipe.kinds, recipe.loss), (recipe.min_features, recipe.max_features)
     for kind in recipe.kinds:
         if origin := run.architecture.origin:
             check_training(network, origin, hardware.device, hardware.uses_bfloat16(recipe), features, kind)

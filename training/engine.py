@@ -59,7 +59,7 @@ class Engine:
         self.network, self._hardware = network.to(hardware.device).train(), hardware
         self.in_bfloat16 = hardware.uses_bfloat16(run.recipe)
         self.graphs = Graphs(enabled=hardware.captures)
-        self._losses = losses_with(run.loss, run.recipe.kinds)
+        self._losses = losses_with(run.loss, run.recipe.kinds, run.recipe.loss)
         # Graphs hold these tensors' addresses, so they are changed in place and never replaced.
         self.loss, self._weight = torch.zeros((), device=hardware.device), torch.zeros((), device=hardware.device)
         self._gradients = [torch.zeros_like(each) for each in network.parameters() if each.requires_grad]

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -67,13 +68,17 @@ def in_context_units(y_context: Tensor, targets: Tensor) -> tuple[Tensor, Tensor
     return torch.where(varies, (y_context - centre) / spread, stand_in), targets, varies[:, 0]
 
 
-def own_losses(code: UserCode, outputs: Tensor, targets: Tensor, n_classes: Tensor) -> Tensor:
+def own_losses(
+    code: UserCode, arguments: Mapping[str, Any], outputs: Tensor, targets: Tensor, n_classes: Tensor
+) -> Tensor:
     """A user's function is given one table at a time, and of that its own classes alone."""
     function, name, losses = code.load(), f"The loss {code.path.name}:{code.name}", []
     for table, width in enumerate(n_classes.tolist()):
         what, levels = ("logits", {}) if width else ("quantiles", {"levels": _levels(outputs)})
         try:
-            loss = function(outputs[table, :, : width or None], targets[table, :, : width or None], **levels)
+            loss = function(
+                outputs[table, :, : width or None], targets[table, :, : width or None], **levels, **arguments
+            )
         except Exception as error:
             raise UserError(f"{name} failed on ({what}, targets): {described(error)}") from error
         if not isinstance(loss, Tensor) or loss.numel() != 1:
@@ -85,8 +90,12 @@ def own_losses(code: UserCode, outputs: Tensor, targets: Tensor, n_classes: Tens
     return torch.stack(losses)
 
 
-def losses_with(code: UserCode | None, kinds: Collection[TargetKind]) -> Losses:
+def losses_with(
+    code: UserCode | None, kinds: Collection[TargetKind], arguments: Mapping[str, Any] | None = None
+) -> Losses:
     """A user's function serves quantities if it takes `levels`, and classes if it can do without. Ours do the rest."""
+    if unused := [name for name in arguments or {} if not (code and code.takes(name))]:
+        raise UserError(f"loss.{unused[0]} is set, but no loss of your own takes an argument {unused[0]!r}.")
     if code is None:
         return OUR_LOSSES
     levels = inspect.signature(code.load()).parameters.get("levels")
@@ -96,13 +105,16 @@ def losses_with(code: UserCode | None, kinds: Collection[TargetKind]) -> Losses:
             f"The loss {code.path.name}:{code.name} would never be used: no task is of its kind.\n"
             "A loss for classes takes (logits, targets), and one for quantities (quantiles, targets, levels)."
         )
-    return {kind: partial(own_losses, code) if serves[kind] else ours for kind, ours in OUR_LOSSES.items()}
+    return {
+        kind: partial(own_losses, code, arguments or {}) if serves[kind] else ours for kind, ours in OUR_LOSSES.items()
+    }
 
 
 def loss_of(card: ModelCard, named: str | None, kind: TargetKind = CLASSES) -> Loss:
     """The loss that the user names, or else ours. One of their own that trained the card must be named."""
     code = UserCode.read(named) if named else None
-    if card.training.get("recipe", {}).get("loss_code") not in (None, code and code.digest):
+    recipe = card.training.get("recipe", {})
+    if recipe.get("loss_code") not in (None, code and code.digest):
         cause = f"and {named} is other code, or has changed since" if named else "whose file a checkpoint never loads"
         raise UserError(f"This model was trained with your loss, {cause}. Give --loss FILE.py:FUNCTION.")
-    return losses_with(code, {*card.kinds, kind})[kind]
+    return losses_with(code, {*card.kinds, kind}, recipe.get("loss"))[kind]

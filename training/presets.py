@@ -90,7 +90,7 @@ def overridden(recipe: Recipe, texts: Iterable[tuple[str, str]]) -> Recipe:
                 "Write name = value, with true or false in lower case and text in quotes: in a shell, 'name=\"text\"'."
             ) from error
         except TypeError as error:
-            raise UserError(f"{origin}: sizes, prior, arm and each stage must be tables of settings.") from error
+            raise UserError(f"{origin}: sizes, prior, arm, loss and each stage must be tables of settings.") from error
         except UserError as error:
             raise UserError(f"{origin}: {error}") from error
     try:

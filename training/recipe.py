@@ -17,7 +17,7 @@ from prior.sampling import MAX_FEATURES, MAX_ROWS
 MIN_ROWS = 32
 # Each is the chance that a table is given one augmentation.
 SHARES = ("merge_share", "copy_share", "rounding_share", "floor_share", "tail_share", "gap_share", "level_share")
-TABLES = ("sizes", "prior", "arm")
+TABLES = ("sizes", "prior", "arm", "loss")
 SET_ELSEWHERE = {
     "arch": "--arch",
     "arch_code": "--arch",
@@ -159,8 +159,9 @@ class Recipe:
     parent: str | None = None
     # Checkpoints hold a running mean of the weights, over about this share of the steps so far; at 0, the weights.
     average: float = 0.0
-    # Keyword arguments of the user's own arms.
+    # Keyword arguments of the user's own arms, and of their loss.
     arm: dict[str, Any] = field(default_factory=dict)
+    loss: dict[str, Any] = field(default_factory=dict)
     # Digests of code, which are None for our own networks, Eq. 8 and the released prior.
     arch_code: str | None = None
     loss_code: str | None = None
@@ -254,8 +255,8 @@ class Recipe:
         settings = _without_defaults(replace(self, recompute=False))
         settings["stages"] = [_without_defaults(stage) for stage in self.stages]
         settings |= dict.fromkeys(settings.pop("retired", ()), True)
-        if not self.arm:
-            del settings["arm"]
+        for unused in (name for name in ("arm", "loss") if not getattr(self, name)):
+            del settings[unused]
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:12]
 
     def differences(self, given: "Recipe") -> Iterator[str]:

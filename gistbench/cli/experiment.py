@@ -7,6 +7,7 @@ import time
 
 from gistbench.cli import report
 from gistbench.cli.arguments import count, duration, seed
+from gistbench.cli.benchmark_arguments import add_task_argument
 from gistbench.cli.documents import (
     FORMATS,
     add_document_arguments,
@@ -23,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "arms", nargs="+", metavar="ARM", help="hard, gist, channel or LABEL=FILE.py:FUNCTION; the first is the control"
     )
-    varied = "a variant for each value: of a recipe's setting, arch, loss, beta or arm.NAME; repeat to cross them"
+    varied = (
+        "a variant for each value: of a recipe's setting, arch, loss, beta, arm.NAME or loss.NAME; repeat to cross them"
+    )
     add("--vary", nargs="+", action="extend", default=[], metavar="NAME=A,B", help=varied)
     add("--minutes", type=duration, default=30, metavar="M", help="the most that the command may take (default: 30)")
     add("--seeds", type=count, metavar="N", help="seeds of each variant; raise it later to add more (default: by time)")
@@ -32,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all, as in steps=500; repeat")
     suites = "screen (the default), starter, synthetic, or a suite that has been fetched"
     add("--suite", nargs="+", action="extend", default=[], metavar="S", help=suites)
+    add_task_argument(parser)
     add("--splits", type=count, metavar="N", help="score the first N splits of each dataset (default: by time)")
     add("--milestones", type=seed, metavar="N", help="earlier points of each learning curve (default: 2 to 4)")
     add("--out", type=user_path, metavar="DIR", help="its folder; one there is resumed (default: in experiments/)")
@@ -58,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     from gistbench.experiment.variants import Question
 
     findings = conduct(
-        Question(args.arms, vary, settings, args.init),
+        Question(args.arms, vary, settings, args.init, args.task),
         Means(args.minutes, started, args.jobs, args.ray, args.device),
         Wishes(args.seeds, args.splits, args.milestones),
         args.suite,

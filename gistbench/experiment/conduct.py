@@ -28,7 +28,7 @@ from gistbench.experiment.jobs import Timing
 from gistbench.experiment.plan import RESULTS, RUNS, SCORING, Schedule, default_folder, stored_arch, stored_schedule
 from gistbench.experiment.recipes import scale_for
 from gistbench.experiment.reuse import EarlierControls
-from gistbench.experiment.variants import Contender, Question, find_contenders
+from gistbench.experiment.variants import DEFAULT_TASK, Contender, Question, find_contenders
 from gistbench.experiment.work import Work
 from gistbench.harness.data.sources import Source
 from gistbench.harness.data.suite import Suite
@@ -77,14 +77,14 @@ def conduct(
     command: str = "",
 ) -> Findings:
     """All of `gistbench experiment` but its output."""
-    named = _find_suites(suites)
+    named = _find_suites(suites, question.task)
     question = replace(question, default_arch=stored_arch(out) or question.default_arch)
     contenders = _contenders(question, command)
     folder = out or default_folder(contenders)
     stored, budget = stored_schedule(folder, contenders), None
     with closing(means.executor(folder)) as executor:
         if stored is not None:
-            schedule = _extended(stored, named if suites else [], wishes)
+            schedule = _extended(stored, named if suites else _find_suites(list(stored.suites), question.task), wishes)
             contenders = schedule.applied_to(contenders)
         elif wishes.seeds and all(each.has_length for each in contenders):
             schedule = untimed_schedule(contenders, named, wishes.seeds, wishes)
@@ -162,14 +162,15 @@ def _contenders(question: Question, command: str) -> list[Contender]:
         return find_contenders(question, command)
 
 
-def _find_suites(names: Sequence[str]) -> list[Suite]:
+def _find_suites(names: Sequence[str], task: str) -> list[Suite]:
     """Real tables first. Synthetic tasks never decide, so alone they are joined by the default suite."""
-    suites = {suite.name: suite for suite in map(find_suite, names)}
+    suites = {suite.name: suite for suite in (find_suite(name, task) for name in names)}
     if not suites.keys() - {*NEVER_DECIDE}:
-        suites[DEFAULT_SUITE] = find_suite(DEFAULT_SUITE)
+        suites[DEFAULT_SUITE] = find_suite(DEFAULT_SUITE, task)
     for suite in suites.values():
         if not all(map(Source(suite).has, suite.official_splits)):
-            raise UserError(f"An experiment downloads nothing. Run `gistbench fetch {suite.name}` first.")
+            flag = f" --task {task}" * (task != DEFAULT_TASK)
+            raise UserError(f"An experiment downloads nothing. Run `gistbench fetch {suite.name}{flag}` first.")
     return sorted(suites.values(), key=lambda suite: suite.name in NEVER_DECIDE)
 
 
@@ -200,7 +201,7 @@ def _extended(schedule: Schedule, suites: Sequence[Suite], wishes: Wishes) -> Sc
     if wishes.seeds and wishes.seeds < schedule.seeds:
         raise UserError(f"This experiment has {schedule.seeds} seeds already. --seeds can only add to them.")
     coverage = dict(schedule.suites)
-    for suite in suites or map(find_suite, schedule.suites):
+    for suite in suites:
         wanted = unhurried_coverage(suite, wishes.splits)
         before = coverage.setdefault(suite.name, wanted)
         if wishes.splits:

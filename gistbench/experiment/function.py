@@ -11,7 +11,7 @@ from gistbench._errors import UserError
 from gistbench.experiment.budget import Wishes
 from gistbench.experiment.conduct import Means, conduct
 from gistbench.experiment.findings import Findings
-from gistbench.experiment.variants import Question
+from gistbench.experiment.variants import DEFAULT_TASK, Question
 
 
 def experiment(
@@ -24,6 +24,7 @@ def experiment(
     init: str | os.PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     suites: str | Sequence[str] = (),
+    task: str = DEFAULT_TASK,
     splits: int | None = None,
     milestones: int | None = None,
     metric: str | None = None,
@@ -43,7 +44,7 @@ def experiment(
         Settings with the values to compare, such as `{"beta": [0.15, 0.3]}`.
     settings : dict, optional
         Settings for all variants, as `--set` gives them: `{"steps": 500, "sizes.solvers": "ak"}`.
-    minutes, seeds, arch, init, suites, splits, milestones, metric, jobs, ray, device, out
+    minutes, seeds, arch, init, suites, task, splits, milestones, metric, jobs, ray, device, out
         As the flags of `gistbench experiment`.
     verbose : bool
         Print the report.
@@ -67,6 +68,7 @@ def experiment(
         {name: _as_list(values) for name, values in (vary or {}).items()},
         {**(settings or {}), **({"arch": arch} if arch else {})},
         None if init is None else os.fspath(init),
+        task,
     )
     wishes = Wishes(*(None if count is None else int(count) for count in (seeds, splits, milestones)))
     folder = None if out is None else Path(out).expanduser()

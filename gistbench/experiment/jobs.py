@@ -45,11 +45,11 @@ class _KeptSource(Source):
 
 @cache
 def _packaged_dataset(suite: str, name: str) -> Dataset:
-    return Source(find_suite(suite)).load(name)
+    return Source(find_suite(suite, "all")).load(name)
 
 
-def _source(suite: str, n_datasets: int | None = None) -> Source:
-    found = find_suite(suite)
+def _source(suite: str, task: str, n_datasets: int | None = None) -> Source:
+    found = find_suite(suite, task)
     return _KeptSource(found, chosen=list(found.official_splits)[:n_datasets])
 
 
@@ -77,9 +77,11 @@ class Timing:
         steps = step_seconds(run, hardware, self.allowance)
         with tempfile.TemporaryDirectory(prefix="gistbench-") as scratch:
             checkpoint, sizes = Path(scratch, "untrained.safetensors"), run.recipe.sizes
-            save_checkpoint(checkpoint, build_network(run.architecture, sizes), run.architecture.card(sizes))
+            card = run.architecture.card(sizes, training={"regression_share": run.recipe.regression_share})
+            save_checkpoint(checkpoint, build_network(run.architecture, sizes), card)
             method = _method(checkpoint, run, device)
-            splits = {suite: typical(_split_times(method, _source(suite)), self.allowance, 3) for suite in self.suites}
+            times = {suite: _split_times(method, _source(suite, self.contender.task)) for suite in self.suites}
+            splits = {suite: typical(each, self.allowance, 3) for suite, each in times.items()}
         return Costs(steps, splits)
 
 
@@ -173,4 +175,5 @@ class ModelJob:
         }
 
     def _scopes(self) -> list[tuple[Source, Scope]]:
-        return [(_source(suite, covered.datasets), Scope(covered.splits)) for suite, covered in self.suites.items()]
+        task = self.contender.task
+        return [(_source(suite, task, part.datasets), Scope(part.splits)) for suite, part in self.suites.items()]

@@ -52,7 +52,6 @@ class Schedule:
     metric: str = "log-loss"
     # Whether its runs keep their untrained weights, and the first seed's are scored.
     scores_start: bool = True
-    task: str = "classification"
     # How its last command ended, so that `report` says the same: why variants are not judged, and what else is amiss.
     left_out: dict[str, str] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)

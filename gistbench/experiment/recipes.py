@@ -13,6 +13,8 @@ STARTS_AT_CHANCE = ("tabswift", "tabicl", "tabpfn")
 
 _STAGE = {"steps": OPEN_STEPS, "min_rows": 128, "max_rows": 384, "min_context": 0.5, "max_context": 0.8}
 _COMMON = {"max_features": 32, "gap_share": 0.25, "average": 0.1}
+# By `--task`. For all tasks, about the share of regression in the benchmarks.
+REGRESSION_SHARES = {"classification": 0, "regression": 1, "all": 0.3}
 _ANY_NETWORK = {"stages": [_STAGE | {"groups_per_step": 2, "tables_per_group": 4}], "reuse": 4}
 _SWIFTLET_ALONE = {"stages": [_STAGE | {"groups_per_step": 1, "tables_per_group": 2}], "reuse": 2}
 

@@ -11,9 +11,11 @@ from typing import Any
 import torch
 
 from gistbench._errors import UserError
-from gistbench.experiment.recipes import DEFAULT_ARCH, OPEN_STEPS, SMALLEST_SCALE, short_recipe
+from gistbench._user_code import UserCode
+from gistbench.experiment.recipes import DEFAULT_ARCH, OPEN_STEPS, REGRESSION_SHARES, SMALLEST_SCALE, short_recipe
 from gistbench.experiment.settings import as_toml
 from gistbench.harness.data.records import digest_of
+from gistbench.harness.data.suite import TASKS
 from gistbench.harness.results.experiments import slug_of
 from gistbench.models.card import read_card
 from gistbench.models.catalogue import checkpoints_in, locate_checkpoint
@@ -26,7 +28,7 @@ from training.run_folder import Run, RunFolder
 
 # These can be set and varied, but are no part of a recipe's settings.
 _BESIDE_RECIPE = ("arch", "loss", "beta")
-DEFAULT_LOSS = "default"
+DEFAULT_LOSS, DEFAULT_TASK = "default", "classification"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Question:
     vary: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     init: str | None = None
+    task: str = DEFAULT_TASK
     default_arch: str = DEFAULT_ARCH
     # Which of petrel's recipes suits the budget and the device.
     scale: str = SMALLEST_SCALE
@@ -50,6 +53,7 @@ class Contender:
     run: Run
     # Of all that the user chose for it, their code included. It tells whether a folder holds this very variant.
     identity: str
+    task: str
     trunk: bytes | None = field(default=None, repr=False)
 
     @property
@@ -85,14 +89,16 @@ def find_contenders(question: Question, command: str = "") -> list[Contender]:
     found: dict[str, Contender] = {}
     for values in itertools.product(*question.vary.values()):
         varied = dict(zip(question.vary, values, strict=True))
-        chosen = fixed | varied
+        chosen = _without_idle_arguments(fixed | varied)
         archs = question.vary.get("arch", [fixed["arch"] or (trunk and read_card(trunk).arch)])
         run = _plan(question, chosen, archs, trunk, command)
         for text, arm in zip(question.arms, run.arms, strict=True):
             terms = [arm.name] if len(question.arms) > 1 else []
-            terms += [f"{name}={_shown(value)}" for name, value in varied.items() if _reaches(name, arm)]
+            terms += [
+                f"{name}={_shown(value)}" for name, value in varied.items() if name in chosen and _reaches(name, arm)
+            ]
             name = ",".join(terms) or arm.name
-            found.setdefault(name, _contender(name, run, text, arm, chosen, trunk))
+            found.setdefault(name, _contender(name, run, text, arm, chosen, question.task, trunk))
     contenders = list(found.values())
     _require_distinct(contenders, question)
     return contenders
@@ -130,6 +136,18 @@ def _shown(value: Any) -> str:
     return value if isinstance(value, str) else as_toml(value)
 
 
+def _without_idle_arguments(chosen: dict[str, Any]) -> dict[str, Any]:
+    """A loss gets those arguments that it takes, as an arm does."""
+    for name in ("arch", "loss"):
+        if not isinstance(chosen.get(name), str | None):
+            raise UserError(f"{name} must be a name, or FILE.py:NAME; got {chosen[name]!r}.")
+    code = None if chosen.get("loss") in (None, DEFAULT_LOSS) else UserCode.read(chosen["loss"])
+    idle = [
+        name for name in chosen if name.startswith("loss.") and not (code and code.takes(name.removeprefix("loss.")))
+    ]
+    return {name: value for name, value in chosen.items() if name not in idle}
+
+
 def _reaches(name: str, arm: Arm) -> bool:
     if name.startswith("arm."):
         return name.removeprefix("arm.") in arm.arguments
@@ -137,10 +155,8 @@ def _reaches(name: str, arm: Arm) -> bool:
 
 
 def _plan(question: Question, chosen: dict[str, Any], archs: Sequence[Any], trunk: Path | None, command: str) -> Run:
-    for name in ("arch", "loss"):
-        if not isinstance(chosen.get(name), str | None):
-            raise UserError(f"{name} must be a name, or FILE.py:NAME; got {chosen[name]!r}.")
     defaults = short_recipe(chosen["arch"], archs, trunk is not None, question.scale)
+    defaults["regression_share"] = REGRESSION_SHARES[question.task]
     changes = [(_in_recipe(name), value) for name, value in chosen.items() if name not in _BESIDE_RECIPE]
     with tempfile.TemporaryDirectory(prefix="gistbench-") as empty:
         request = Request(
@@ -159,16 +175,28 @@ def _plan(question: Question, chosen: dict[str, Any], archs: Sequence[Any], trun
     return run
 
 
-def _contender(name: str, run: Run, text: str, arm: Arm, chosen: dict[str, Any], trunk: Path | None) -> Contender:
+def _contender(
+    name: str, run: Run, text: str, arm: Arm, chosen: dict[str, Any], task: str, trunk: Path | None
+) -> Contender:
     recipe = replace(run.recipe, arm=dict(arm.arguments))
     alone = replace(run, recipe=recipe, arms=[arm], roster={**run.roster, "arms": [text]}, probe_steps=(), parents={})
     settings = {_in_recipe(key): as_toml(value) for key, value in chosen.items() if key not in _BESIDE_RECIPE}
     code = [arm.code_digest, recipe.arch_code, recipe.loss_code, recipe.prior_code]
+    if not set(TASKS[task]) <= set(recipe.kinds):
+        raise UserError(
+            f"At regression_share={recipe.regression_share:g}, {name} cannot be scored on --task {task}. Change one."
+        )
+    settings |= {"task": task} if task != DEFAULT_TASK else {}
     identity = digest_of([name, arm.name, arm.beta, recipe.arch, recipe.parent, code, settings])
-    return Contender(name, alone, identity, trunk.read_bytes() if trunk else None)
+    return Contender(name, alone, identity, task, trunk.read_bytes() if trunk else None)
 
 
 def _require_distinct(contenders: Sequence[Contender], question: Question) -> None:
+    taken = {f"loss.{name}" for each in contenders for name in each.recipe.loss}
+    if idle := [
+        name for name in (*question.vary, *question.settings) if name.startswith("loss.") and name not in taken
+    ]:
+        raise UserError(f"No loss of your own takes {idle[0]}. Name one that does, with --set loss=FILE.py:FUNCTION.")
     for name in question.vary:
         if not any(_reaches(name, each.arm) for each in contenders):
             raise UserError(f"{name} has no effect on the arm {contenders[0].arm.name}. Vary it for another arm.")

@@ -107,6 +107,12 @@ def test_report_alone_repeats_the_verdicts_under_the_same_names(cli, tiny, ran):
     }
 
 
+def test_an_argument_of_the_loss_changes_what_is_learned(cli, tiny, ran):
+    vary = ("--set=loss=own.py:scaled", "--vary=loss.power=1,3", "--seeds=1", "--milestones=0")
+    (verdict,) = json.loads(cli(*ARMS[:2], *tiny, *SHORT, *vary)[1])["verdicts"]
+    assert (verdict["variant"], verdict["change"] != 0) == ("loss.power=3", True)
+
+
 def test_a_variant_that_diverges_is_reported_and_the_rest_finish(cli, tiny, ran):
     vary = ("--vary=loss=default,own.py:explodes", "--seeds=2", "--milestones=0")
     status, output, _ = cli(*ARMS, *tiny, *SHORT, *vary)
@@ -331,6 +337,9 @@ def test_the_name_stays_the_function_once_its_package_is_imported():
         ("gist --vary steps=5,9 --set stages.1.steps=3", "both set and varied"),
         ("gist --vary arch=swiftlet,resnet", "Unknown architecture 'resnet'"),
         ("gist --vary arm.spread=1,2", "no arm of your own takes"),
+        ("gist --vary loss.power=1,2", "No loss of your own takes loss.power"),
+        ("hard gist --set regression_share=1", "cannot be scored on --task classification"),
+        ("hard gist --task regression --arch tabicl", "regression"),
         ("hard --vary beta=0.1,0.3", "no effect on the arm hard"),
         ("hard gist --suite mnist", "Unknown suite"),
         ("hard gist --suite tabarena", "gistbench fetch tabarena"),

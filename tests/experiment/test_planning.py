@@ -64,6 +64,23 @@ def test_an_arm_that_a_setting_cannot_reach_is_trained_once():
     assert [each.name for each in by_beta] == ["hard", "gist,beta=0.1", "gist,beta=0.3"]
 
 
+def test_a_loss_gets_the_arguments_that_it_takes():
+    found = find_contenders(Question(["hard"], {"loss": ["default", "own.py:scaled"], "loss.power": [1, 3]}))
+    assert {each.name: each.recipe.loss for each in found} == {
+        "loss=default": {},
+        "loss=own.py:scaled,loss.power=1": {"power": 1},
+        "loss=own.py:scaled,loss.power=3": {"power": 3},
+    }
+
+
+def test_the_task_sets_the_share_of_regression_unless_the_user_does():
+    def shares(**asked):
+        return [each.recipe.regression_share for each in find_contenders(Question(["hard", "gist"], **asked))]
+
+    assert [shares(task=task)[0] for task in ("classification", "regression", "all")] == [0, 1, 0.3]
+    assert shares(task="all", vary={"regression_share": [0.1, 0.5]}) == [0.1, 0.1, 0.5, 0.5]
+
+
 def test_networks_get_the_same_tables():
     first, *others = find_contenders(Question(["gist"], {"arch": ["petrel", "swiftlet", "own.py:Means"]}))
     differences = {re.split("[ .]", text)[0] for each in others for text in first.recipe.differences(each.recipe)}

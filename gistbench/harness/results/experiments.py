@@ -18,7 +18,7 @@ def read_plan(folder: Path) -> dict[str, Any]:
     if plan["format_version"] < 2:
         plan |= {"metric": "auc", "scores_start": False}
     if plan["format_version"] < 3:
-        plan |= {"task": "classification", "left_out": plan["diverged"], "caveats": []}
+        plan |= {"left_out": plan["diverged"], "caveats": []}
     return plan
 
 
