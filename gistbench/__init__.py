@@ -14,6 +14,7 @@ __version__ = "0.2.0"
 _HOMES = {
     "experiment": "gistbench.experiment.function",
     "GistClassifier": "gistbench.estimator.classifier",
+    "GistRegressor": "gistbench.estimator.regressor",
     "PriorConfig": "prior.config",
     "Task": "prior.task",
     "sample_task": "prior.sampling",

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 
-from gistbench.estimator.ensemble import Ensemble, group_classes
-from gistbench.estimator.fitting import MAX_FITTED_CELLS
+from gistbench.estimator.ensemble import Ensemble
 from gistbench.estimator.inference import Inference
 from gistbench.estimator.levels import N_FOLDS
 from gistbench.estimator.members import class_quotas, draw_contexts
+from gistbench.estimator.preprocessing import MAX_FITTED_CELLS
+from gistbench.estimator.target import Target
 from gistbench.models.network import Network
 from gistbench.tables.containers import Rows
 
@@ -43,63 +43,54 @@ class Trial:
     """The ensemble as it would be without the held-out rows: the same members, but not those rows or their labels."""
 
     ensemble: Ensemble
+    # Of the ensemble's rows.
+    strata: np.ndarray
     held_out: pd.DataFrame
-    held_out_labels: np.ndarray
+    truth: Target
 
     def losses(self, network: Network, device: torch.device) -> np.ndarray:
         judges = replace(self.ensemble, members=self.ensemble.members[:N_JUDGES])
-        answers = judges.log_probabilities(Inference(network, device), self.held_out, lambda _: None)
-        return -answers[np.arange(len(answers)), self.held_out_labels].clip(math.log(1e-7))
+        answers = judges.predict(Inference(network, device, self.truth.kind), self.held_out, lambda _: None)
+        return judges.losses(answers, self.truth.values)
 
-    def episodes(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-        """Shuffled rows as some member sees them, their labels, and the number of classes."""
-        labels = self.ensemble.labels
-        quotas = class_quotas(np.bincount(labels), EPISODE_ROWS)
+    def episodes(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Shuffled rows as some member sees them, and their targets."""
+        quotas = class_quotas(np.bincount(self.strata), EPISODE_ROWS)
         while True:
-            contexts = draw_contexts(labels, quotas, 8 * len(self.ensemble.members), rng)
+            contexts = draw_contexts(self.strata, quotas, 8 * len(self.ensemble.members), rng)
             for rows, member in zip(contexts, itertools.cycle(self.ensemble.members)):
-                groups = _some_node(range(len(quotas)), rng)
-                yield *self.ensemble.context(replace(member, rows=rng.permutation(rows)), groups), len(groups)
-
-
-def _some_node(classes: range, rng: np.random.Generator) -> list[range]:
-    """The children of a node in the tree of classes. Of up to 10 classes, there is only the root."""
-    groups = group_classes(classes)
-    child = groups[rng.integers(len(groups))]
-    return _some_node(child, rng) if len(child) > 1 and rng.random() < 0.5 else groups
+                yield self.ensemble.episode(replace(member, rows=rng.permutation(rows)), rng)
 
 
 def plan_trial(
-    ensemble: Ensemble, table: Rows, labels: np.ndarray, rows: np.ndarray, rng: np.random.Generator
+    ensemble: Ensemble, table: Rows, target: Target, rows: np.ndarray, rng: np.random.Generator
 ) -> Trial | None:
     """`rows` are those of the table that the ensemble was fitted on, perhaps repeated. None if they are too few."""
-    distinct = np.unique(rows)
+    distinct, strata = np.unique(rows), target.strata
     share = min(HELD_OUT_SHARE, MAX_HELD_OUT / len(distinct))
-    quotas = (share * np.bincount(labels[distinct])).astype(int)
+    quotas = (share * np.bincount(strata[distinct])).astype(int)
     if quotas.sum() < MIN_HELD_OUT or not ensemble.members:
         return None
-    held_out = distinct[draw_contexts(labels[distinct], quotas, 1, rng)[0]]
+    held_out = distinct[draw_contexts(strata[distinct], quotas, 1, rng)[0]]
     rows = rows[~np.isin(rows, held_out)]
-    counts = np.bincount(labels[rows])
+    counts = np.bincount(strata[rows])
     most = min(MAX_TRAINING_ROWS, MAX_FITTED_CELLS // table.n_columns)
-    rows = rows[draw_contexts(labels[rows], class_quotas(counts, most), 1, rng)[0]]
+    rows = rows[draw_contexts(strata[rows], class_quotas(counts, most), 1, rng)[0]]
 
     frame, folds = table.take(rows), rng.permutation(len(rows)) % N_FOLDS
-    encoder = ensemble.encoder.relearned(frame, labels[rows], folds)
-    quotas = class_quotas(np.bincount(labels[rows]), len(ensemble.members[0].sampled().rows))
-    contexts = draw_contexts(labels[rows], quotas, len(ensemble.members), rng)
+    encoder = ensemble.encoder.relearned(frame, target.labels[rows], folds)
+    quotas = class_quotas(np.bincount(strata[rows]), len(ensemble.members[0].sampled().rows))
+    contexts = draw_contexts(strata[rows], quotas, len(ensemble.members), rng)
     without = replace(
-        ensemble,
+        ensemble.with_rows(ensemble.normaliser(encoder(frame, folds)), target.values[rows]),
         encoder=encoder,
-        features=ensemble.normaliser(encoder(frame, folds)),
-        labels=labels[rows],
         members=[
             replace(member, rows=context, regions=None)
             for member, context in zip(ensemble.members, contexts, strict=True)
         ],
         class_factors=counts / quotas,
     )
-    return Trial(without, table.take(held_out), labels[held_out])
+    return Trial(without, strata[rows], table.take(held_out), target[held_out])
 
 
 def fine_tune(
@@ -132,13 +123,13 @@ def _training(pretrained: Network, trial: Trial, device: torch.device, rng: np.r
     network, average = copy.deepcopy(pretrained), copy.deepcopy(pretrained)
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     optimiser = torch.optim.Adam(parameters, LEARNING_RATE, betas=(0.9, 0.98))
-    for step, (X, labels, n_classes) in enumerate(trial.episodes(rng), start=1):
+    for step, (X, labels) in enumerate(trial.episodes(rng), start=1):
         rows, y = (torch.tensor(np.ascontiguousarray(array), device=device) for array in (X, labels))
         n_context = len(y) - math.ceil(QUERY_SHARE * len(y))
         with torch.enable_grad(), torch.autocast(device.type, enabled=False):
-            logits = network(rows[None], y[None, :n_context])[0, :, :n_classes]
+            outputs = network.outputs(rows[None], y[None, :n_context])[0]
             network.zero_grad()
-            F.cross_entropy(logits / trial.ensemble.temperature, y[n_context:]).backward()
+            trial.ensemble.episode_loss(outputs, y[:n_context], y[n_context:]).backward()
         if torch.nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, step / WARM_UP_STEPS)
             optimiser.step()

@@ -1,10 +1,14 @@
 """From a labelled table to an ensemble: the contexts' rows, the preprocessing, then the members."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
+from gistbench.estimator.class_ensemble import ClassEnsemble
 from gistbench.estimator.ensemble import Ensemble
 from gistbench.estimator.levels import N_FOLDS, NO_FOLD
 from gistbench.estimator.members import (
@@ -17,19 +21,20 @@ from gistbench.estimator.members import (
     narrowed,
     plan_members,
 )
-from gistbench.estimator.preprocessing import Encoder, Normaliser
+from gistbench.estimator.preprocessing import MAX_FITTED_CELLS, Encoder, Normaliser, sample_of
+from gistbench.estimator.quantile_ensemble import QuantileEnsemble
 from gistbench.estimator.regions import MAX_REGIONS
 from gistbench.estimator.relevance import importances
 from gistbench.estimator.repairs import Repairs
+from gistbench.estimator.target import Target
 from gistbench.models.network import Budget, Network
 from gistbench.tables.containers import Rows
 
-# The preprocessing of a table that is both long and wide is fitted on a sample of this many cells.
-MAX_FITTED_CELLS = 2**24
 # In contexts. One sample of such a table has far more rows than either half of it.
 SAMPLED_UP_TO = 1.5
 # For a network that names no temperature of its own.
 FULL_TEMPERATURE = 1.0
+ENSEMBLES: dict[TargetKind, Callable[..., Ensemble]] = {CLASSES: ClassEnsemble, QUANTITY: QuantileEnsemble.of}
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,10 @@ class Choices:
     # Whether columns are repaired, and members given regions, as far as the network cannot do without.
     full: bool
 
+    def has_room(self, n_features: int) -> bool:
+        """A network without a budget may have been built for no more than `max_features`."""
+        return self.budget is not None or n_features <= self.max_features
+
     def regions(self, n_rows: int) -> tuple[int, int] | None:
         """The most regions that a member has, and the most rows in each. None where it reads a sample instead."""
         if self.budget is None:
@@ -53,33 +62,38 @@ class Choices:
 
 
 def fit_ensemble(
-    table: Rows,
-    labels: np.ndarray,
-    class_weights: np.ndarray,
-    network: Network,
-    chosen: Choices,
-    rng: np.random.Generator,
+    table: Rows, target: Target, encoder: Encoder, network: Network, chosen: Choices, rng: np.random.Generator
 ) -> Ensemble:
-    counts = np.bincount(labels)
+    strata, counts = target.strata, np.bincount(target.strata)
     quotas = class_quotas(counts, chosen.max_context)
-    contexts = draw_contexts(labels, quotas, chosen.n_members, rng)
-    regions = chosen.regions(len(labels))
-    divided = _rows_to_divide(labels, table.n_columns, math.prod(regions), chosen, rng) if regions else contexts[0]
+    contexts = draw_contexts(strata, quotas, chosen.n_members, rng)
+    regions = chosen.regions(len(target))
+    divided = _rows_to_divide(strata, encoder.width, math.prod(regions), chosen, rng) if regions else contexts[0]
     pool = np.union1d(contexts, divided)
-    encoder, normaliser, features = _preprocess(table, labels, pool, network, chosen, rng)
+    encoder, normaliser, features = _preprocess(table, target.labels, pool, encoder, network, chosen, rng)
 
     is_retuned = chosen.full and network.temperature == Network.temperature
-    (n_views, _, n_features), temperature = features.shape, FULL_TEMPERATURE if is_retuned else network.temperature
-    if n_features == 0 or len(counts) == 1:  # The class frequencies are then all there is to know.
-        return Ensemble(encoder, normaliser, features, labels[pool], [], temperature, class_weights * counts)
-    members = plan_members(np.searchsorted(pool, contexts), n_views, n_features, len(counts), rng)
+    ensemble = partial(
+        ENSEMBLES[target.kind],
+        encoder=encoder,
+        normaliser=normaliser,
+        features=features,
+        labels=target.values[pool],
+        temperature=FULL_TEMPERATURE if is_retuned or target.kind == QUANTITY else network.temperature,
+    )
+    n_views, _, n_features = features.shape
+    if n_features == 0 or (target.values == target.values[0]).all():  # The target's law is then all there is to know.
+        return ensemble(members=[], class_factors=counts)
+    # Signs make members differ even where one column and a quantity leave nothing else to.
+    n_variants = len(counts) if target.kind == CLASSES else 2
+    members = plan_members(np.searchsorted(pool, contexts), n_views, n_features, n_variants, rng)
     if network.reads_ranks:
         members = mirrored(members, rng)
     can_narrow = n_features > min(COLUMN_BUDGETS) and len(members) > n_views
     is_narrowed = can_narrow and chosen.supervised and not network.weighs_columns
     if is_narrowed or regions:
         X = np.nan_to_num(features[-1])
-        worth = importances(X, labels[pool], rng)
+        worth = importances(X, target.labels[pool], rng)
         if is_narrowed:
             members = narrowed(members, worth, n_views, rng)
         if regions:
@@ -88,8 +102,8 @@ def fit_ensemble(
             members = localised(members, X, np.searchsorted(pool, divided), worth, regions[1], first_sampled, rng)
     # Members' log probabilities are averaged, and so are the logs of the class counts in what they were drawn from.
     local_share = np.mean([member.regions is not None for member in members])
-    seen = quotas * (np.bincount(labels[divided]) / quotas) ** local_share
-    return Ensemble(encoder, normaliser, features, labels[pool], members, temperature, class_weights * counts / seen)
+    seen = quotas * (np.bincount(strata[divided]) / quotas) ** local_share
+    return ensemble(members=members, class_factors=counts / seen)
 
 
 def _rows_to_divide(
@@ -100,23 +114,26 @@ def _rows_to_divide(
 
 
 def _preprocess(
-    table: Rows, labels: np.ndarray, pool: np.ndarray, network: Network, chosen: Choices, rng: np.random.Generator
+    table: Rows,
+    labels: np.ndarray,
+    pool: np.ndarray,
+    encoder: Encoder,
+    network: Network,
+    chosen: Choices,
+    rng: np.random.Generator,
 ) -> tuple[Encoder, Normaliser, np.ndarray]:
     """The fitted steps, and what they make of the rows in the pool."""
-
-    def sample_of(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        sample = np.sort(rng.permutation(rows)[: max(2, MAX_FITTED_CELLS // table.n_columns)])
-        return sample, labels[sample] if chosen.supervised else None
-
-    # Levels are learned from rows outside the contexts too: that is how a long table helps a short context.
-    rows, known = sample_of(np.arange(table.n_rows))
     folds = np.full(table.n_rows, NO_FOLD)
-    folds[rows] = rng.permutation(len(rows)) % N_FOLDS
-    encoder = Encoder.fit(table.take(rows), None if network.reads_ranks else known, folds[rows])
-    rows, known = sample_of(pool)
+    if chosen.supervised and not network.reads_ranks:
+        # Levels are learned from rows outside the contexts too: that is how a long table helps a short context.
+        rows = sample_of(np.arange(table.n_rows), table.n_columns, rng)
+        folds[rows] = rng.permutation(len(rows)) % N_FOLDS
+        encoder = encoder.with_means(table.take(rows), labels[rows], folds[rows])
+    rows = sample_of(pool, table.n_columns, rng)
+    known = labels[rows] if chosen.supervised else None
     X = encoder(table.take(rows), folds[rows])
     if chosen.full:
-        max_flags = 0 if network.reads_gaps else chosen.max_features - table.n_columns
+        max_flags = 0 if network.reads_gaps else chosen.max_features - encoder.width
         repairs = Repairs.fit(X, labels[rows], max_flags)
         encoder, X = replace(encoder, repairs=repairs), repairs(X)
     normaliser = Normaliser.fit(X, known, chosen.max_features, network.reads_gaps, rng, powers=not network.reads_ranks)

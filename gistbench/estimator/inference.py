@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from gistbench._allocator import return_freed_memory
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench.models.network import ContextCache, Network
 
 # For each network, so that a blend stays within 2 GB.
@@ -30,28 +31,29 @@ ACCELERATOR_FACTOR = 32
 FEW_ROWS = 8
 
 Result = TypeVar("Result")
+_TARGET_DTYPES = {CLASSES: torch.int64, QUANTITY: torch.float32}
 _THREAD_COUNT_LOCK = threading.Lock()
 # For a network that keeps nothing of a context, the cache holds the rows and labels under this key.
 _WHOLE_CONTEXT = torch.nn.Module()
 
 
 class Inference:
-    def __init__(self, network: Network, device: torch.device) -> None:
-        self.network, self.device = network.to(device, torch.float32), device
+    def __init__(self, network: Network, device: torch.device, kind: TargetKind) -> None:
+        self.network, self.device, self.kind = network.to(device, torch.float32), device, kind
         self.cached_bytes = 0
         _survive_forks()
         self._caches: dict[Hashable, ContextCache] = {}
         self._stacks: dict[tuple, ContextCache] = {}
         self._lock = threading.Lock()
 
-    def logits(
+    def outputs(
         self,
         key: Hashable,
         context: Callable[[], tuple[np.ndarray, np.ndarray]],
         queries: np.ndarray,
         is_region: bool = False,
     ) -> np.ndarray:
-        """Q x 10. `context` gives the rows and labels that `key` stands for, if they have to be encoded.
+        """Logits or quantiles, by query. `context` gives the rows and targets of `key`, if they have to be encoded.
 
         A large region is not kept: it would take the room of a whole member, and serve only some of the queries.
         """
@@ -118,7 +120,7 @@ class Inference:
             rows, y_context = self._tensor(np.vstack([X, X[:1]])[None]), self._tensor(labels[None])
             if self.network.takes_cache:
                 with self._running():
-                    self.network(rows, y_context, cache)
+                    self.network.outputs(rows, y_context, cache)
             cache = cache or {_WHOLE_CONTEXT: (rows[:, :-1], y_context)}
         except torch.OutOfMemoryError as error:
             if not self._caches:
@@ -144,11 +146,11 @@ class Inference:
         with self._running():
             if _WHOLE_CONTEXT in cache:
                 context, y_context = cache[_WHOLE_CONTEXT]
-                logits = self.network(torch.cat([context, self._tensor(queries)], dim=1), y_context.clone())
+                outputs = self.network.outputs(torch.cat([context, self._tensor(queries)], dim=1), y_context.clone())
             else:
-                no_labels = torch.empty((len(queries), 0), dtype=torch.int64, device=self.device)
-                logits = self.network(self._tensor(queries), no_labels, cache)
-            return logits.cpu().double().numpy()
+                no_labels = torch.empty((len(queries), 0), dtype=_TARGET_DTYPES[self.kind], device=self.device)
+                outputs = self.network.outputs(self._tensor(queries), no_labels, cache)
+            return outputs.cpu().double().numpy()
 
     @contextmanager
     def _running(self) -> Iterator[None]:

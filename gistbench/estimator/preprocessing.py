@@ -1,37 +1,84 @@
 """From a frame to the matrices that the members see: the columns as numbers, then on the networks' scale."""
 
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from gistbench._targets import QUANTITY
+from gistbench.estimator.calendar import calendar_parts, telling_parts
 from gistbench.estimator.levels import NO_FOLD, are_means_better, level_means
+from gistbench.estimator.ranges import is_crushed, rank_knots, ranked
 from gistbench.estimator.relevance import standouts
 from gistbench.estimator.repairs import Repairs
 from gistbench.estimator.scaling import N_COMPONENTS, Projection, Standardiser, View
+from gistbench.estimator.target import Target
 from gistbench.tables.columns import MISSING_LEVEL, Column, infer_column
+from gistbench.tables.identifiers import numbers_the_rows
+
+# The preprocessing of a table that is both long and wide is fitted on a sample of this many cells.
+MAX_FITTED_CELLS = 2**24
+
+
+def sample_of(rows: np.ndarray, n_columns: int, rng: np.random.Generator, most: int = MAX_FITTED_CELLS) -> np.ndarray:
+    """In their order."""
+    size = max(2, min(most, MAX_FITTED_CELLS // n_columns))
+    return rows if len(rows) <= size else np.sort(rng.permutation(rows)[:size])
 
 
 @dataclass(frozen=True)
 class Encoder:
+    """Gives a number for each column, then the parts of the calendar, then the flags of the repairs."""
+
     columns: list[Column]
-    # By position, the columns whose codes are replaced, with their `level_means`.
-    means: dict[int, np.ndarray]
+    # Each by position: the `level_means` that replace codes, the knots of ranks that replace numbers, and the names of
+    # the parts that are taken from times.
+    means: dict[int, np.ndarray] = field(default_factory=dict)
+    knots: dict[int, np.ndarray] = field(default_factory=dict)
+    calendars: dict[int, list[str]] = field(default_factory=dict)
     repairs: Repairs | None = None
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, labels: np.ndarray | None, folds: np.ndarray) -> Self:
-        """Without labels, levels stay codes, as those of an ordered category always do."""
-        columns, means = [infer_column(series) for _, series in frame.items()], {}
-        for position, column in enumerate(columns):
+    def fit(cls, frame: pd.DataFrame, target: Target | None) -> Self:
+        """What holds for any network. Without a target, each column is left as it is read."""
+        encoder = cls([infer_column(series) for _, series in frame.items()])
+        if target is None:
+            return encoder
+        X = encoder(frame).T
+        n_varying = sum(len(pd.unique(values)) > 1 for values in X)
+        for position, (column, values) in enumerate(zip(encoder.columns, X, strict=True)):
+            is_number = column.kind == "number"
+            if is_number and n_varying > 1 and numbers_the_rows(values, target.values, target.kind == QUANTITY):
+                warnings.warn(
+                    f"Column {frame.columns[position]!r} only numbers the rows, so it is not used. "
+                    "If it measures something, add 0.5 to it.",
+                    stacklevel=2,
+                )
+                encoder.columns[position], n_varying = Column("identifier"), n_varying - 1
+            elif not column.levels and is_crushed(values):
+                encoder.knots[position] = rank_knots(values)
+            if column.kind == "time" and (parts := telling_parts(values, column.zone, target)):
+                encoder.calendars[position] = parts
+        return encoder
+
+    @property
+    def width(self) -> int:
+        """Without the flags."""
+        return len(self.columns) + sum(map(len, self.calendars.values()))
+
+    def with_means(self, frame: pd.DataFrame, labels: np.ndarray, folds: np.ndarray) -> Self:
+        """The levels of an ordered category stay codes."""
+        means = {}
+        for position, column in enumerate(self.columns):
             series = frame.iloc[:, position]
-            if labels is not None and len(column.levels) > 1 and not getattr(series.dtype, "ordered", False):
+            if len(column.levels) > 1 and not getattr(series.dtype, "ordered", False):
                 codes = _from_zero(column.encode(series))
                 if are_means_better(codes, labels):
                     # Beside the levels there is a code for gaps, and one for rare texts.
                     means[position] = level_means(codes, labels, folds, len(column.levels) + 2)
-        return cls(columns, means)
+        return replace(self, means=means)
 
     def relearned(self, frame: pd.DataFrame, labels: np.ndarray, folds: np.ndarray) -> Self:
         """The same columns, with the means of their levels taken from these rows alone."""
@@ -43,8 +90,14 @@ class Encoder:
 
     def __call__(self, frame: pd.DataFrame, folds: np.ndarray | int = NO_FOLD) -> np.ndarray:
         X = np.array([column.encode(series) for column, (_, series) in zip(self.columns, frame.items(), strict=True)])
+        if self.calendars:
+            X = np.vstack(
+                [X, *(calendar_parts(X[at], self.columns[at].zone, parts) for at, parts in self.calendars.items())]
+            )
         for position, means in self.means.items():
             X[position] = means[folds, _from_zero(X[position])]
+        for position, knots in self.knots.items():
+            X[position] = ranked(X[position], knots)
         return X.T if self.repairs is None else self.repairs(X.T)
 
 

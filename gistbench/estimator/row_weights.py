@@ -1,12 +1,23 @@
-"""Sample weights for a network that has no way to read one: rows are drawn in proportion to them."""
+"""Sample weights for a network that has no way to read one. They can only decide which rows it sees."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import RandomForestRegressor
 
 from gistbench._errors import UserError
+from gistbench.estimator.relevance import FILTER_LOCK, MAX_ROWS
+from gistbench.estimator.target import Target
 from gistbench.tables.containers import Rows
+
+# A stratum's full weight is the least that this share of its rows, and so many of them, reach.
+FULL_SHARE, FULL_ROWS = 0.05, 10
+# In full weights. A heavier row is still one row's evidence, and a lighter one is mostly left out.
+HEAVIEST, NEGLIGIBLE = 10.0, 0.01
+# Counts are written out as up to this many rows, or this many for each row given.
+COUNTED_ROWS, COUNTED_REPEATS = 4096, 4
 
 
 class ChosenRows(Rows):
@@ -16,6 +27,10 @@ class ChosenRows(Rows):
         self.names, self.n_columns, self.block_rows = table.names, table.n_columns, table.block_rows
         self.n_rows, self._table, self._rows = len(rows), table, rows
 
+    @classmethod
+    def of(cls, table: Rows, rows: np.ndarray) -> Rows:
+        return table if np.array_equal(rows, np.arange(table.n_rows)) else cls(table, rows)
+
     def take(self, rows: np.ndarray | slice) -> pd.DataFrame:
         return self._table.take(self._rows[rows])
 
@@ -23,7 +38,7 @@ class ChosenRows(Rows):
 def checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     """Scaled so that the largest is 1."""
     try:
-        weights = np.asarray(sample_weight, dtype=float)
+        weights = np.asarray(1 if sample_weight is None else sample_weight, dtype=float)
     except (TypeError, ValueError) as error:
         raise UserError(f"sample_weight must hold numbers: {error}") from error
     if weights.ndim == 0:
@@ -35,17 +50,49 @@ def checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     return weights / weights.max()
 
 
-def resampled(labels: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Sorted row numbers. Within its class, a row comes in proportion to its weight, rounded up or down by chance.
+def full_weights(strata: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each row, that of its stratum."""
 
-    A class gets as many rows as its weights are worth (Kish's effective size), which keeps repeats few: a network
-    takes each for fresh evidence. Where a class's weights are equal, that is each row once.
+    def full(own: pd.Series) -> float:
+        return np.sort(own)[-max(int(FULL_SHARE * len(own)), min(FULL_ROWS, len(own) // 4), 1)]
+
+    return pd.Series(weights).groupby(strata).transform(full).to_numpy()
+
+
+def are_counts(X: np.ndarray, target: Target) -> bool:
+    """Whether rows were merged into counts: most recur with another target, and none with the same."""
+    rows = pd.DataFrame(X)
+    return bool(rows.duplicated(keep=False).mean() > 0.5 and not rows.assign(y=target.values).duplicated().any())
+
+
+def written_out(target: Target, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Row numbers, each in proportion to its weight to within one. The lightest comes once if there is room."""
+    size = min(weights.sum() / weights.min(), max(COUNTED_ROWS, COUNTED_REPEATS * len(weights)))
+    times = np.diff(np.floor(rng.random() + np.cumsum(weights) * size / weights.sum()), prepend=0).astype(np.int64)
+    rows = target.in_every_stratum(times > 0)
+    return np.repeat(rows, times[rows].clip(min=1))
+
+
+def do_light_rows_mislead(X: np.ndarray, target: Target, shares: np.ndarray, rng: np.random.Generator) -> bool:
+    """Whether a forest predicts rows drawn by their `shares` of a full weight better without the others.
+
+    Unless the target follows another law among light rows, they are evidence like any other.
     """
-    drawn = []
-    shuffled = rng.permutation(np.flatnonzero(weights))
-    for rows in pd.Series(shuffled).groupby(labels[shuffled]).indices.values():
-        shares = weights[shuffled[rows]] / weights[shuffled[rows]].sum()
-        size = round(1 / np.square(shares).sum())
-        points = (rng.random() + np.arange(size)) / size
-        drawn.append(shuffled[rows[np.searchsorted(np.cumsum(shares)[:-1], points)]])
-    return np.sort(np.concatenate(drawn))
+    is_drawn = rng.random(len(shares)) < shares
+    rows = rng.permutation(len(X))[:MAX_ROWS]
+    X, is_drawn, labels = np.nan_to_num(X[rows].clip(-1e30, 1e30)), is_drawn[rows], target.labels[rows]
+    if is_drawn.all() or is_drawn.sum() < 2:
+        return False
+    # Bins of a quantity have an order, which their running indicators keep.
+    compare = np.equal if target.values.dtype.kind == "i" else np.greater
+    indicators = compare(labels[:, None], np.argsort(-np.bincount(labels))[:16]).astype(float)
+
+    def errors(used: np.ndarray) -> np.ndarray:
+        forest = RandomForestRegressor(50, min_samples_leaf=3, max_features=0.5, oob_score=True)
+        with FILTER_LOCK, warnings.catch_warnings(action="ignore"):
+            forest.set_params(random_state=rng.integers(2**32)).fit(X[used], indicators[used])
+        found = forest.oob_prediction_.reshape(used.sum(), -1)
+        return np.square(found - indicators[used]).sum(axis=1)[is_drawn[used]]
+
+    gains = errors(np.ones_like(is_drawn)) - errors(is_drawn)
+    return bool(gains.sum() > np.linalg.norm(gains))

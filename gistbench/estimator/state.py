@@ -4,7 +4,8 @@ The fields of the dataclasses rebuilt here are the format. To change one, raise 
 """
 
 import os
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +13,32 @@ import numpy as np
 import torch
 
 from gistbench._files import check_format
+from gistbench._targets import CLASSES, TargetKind
 from gistbench._user_code import OwnModule, UserCode
+from gistbench.estimator.class_ensemble import ClassEnsemble
 from gistbench.estimator.ensemble import Ensemble
 from gistbench.estimator.inference import Inference
 from gistbench.estimator.members import Member
 from gistbench.estimator.preprocessing import Encoder, Normaliser
+from gistbench.estimator.quantile_ensemble import QuantileEnsemble, Scale
 from gistbench.estimator.regions import Regions
 from gistbench.estimator.repairs import Repairs
 from gistbench.estimator.scaling import Projection, Standardiser, View
+from gistbench.estimator.smoother import Smoother
+from gistbench.estimator.trend import Trend
+from gistbench.estimator.twins import Twins
 from gistbench.models.architectures import Architecture
 from gistbench.models.card import ModelCard
 from gistbench.models.checkpoint import restore_network
 from gistbench.models.device import choose_device
 from gistbench.tables.columns import Column
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclass(frozen=True)
 class Part:
-    """One network as it is fitted to a table. A classifier has one such part, and a blend has two."""
+    """One network as it is fitted to a table. An estimator has one such part, and a blend has two."""
 
     card: ModelCard
     # Of a user's own network.
@@ -61,6 +68,9 @@ def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
         }
         for part in attributes.pop("_parts", [])
     ]
+    # They have the networks of the other parts.
+    state["twin_ensembles"] = [asdict(part.ensemble) for part in attributes.pop("_twin_parts", [])]
+    state["twins"] = (twins := attributes.pop("_twins", None)) and asdict(twins)
     return state
 
 
@@ -80,11 +90,11 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
             state["arch"] = architectures["arch"]
         part = {name: state.pop(name, None) for name in ("card", "ensemble", "weights")}
         state["parts"] = [part | {"architecture": architectures.get("_architecture")}] if is_fitted else []
-    return state
+    return {"twin_ensembles": [], "twins": None} | state
 
 
-def from_state(state: dict[str, Any]) -> dict[str, Any]:
-    check_format(state["format_version"], FORMAT_VERSION, "This GistClassifier", "pickle")
+def from_state(state: dict[str, Any], kind: TargetKind) -> dict[str, Any]:
+    check_format(state["format_version"], FORMAT_VERSION, "This estimator", "pickle")
     state = upgrade(state)
     attributes = state["attributes"]
     if "arch" in state:
@@ -99,14 +109,23 @@ def from_state(state: dict[str, Any]) -> dict[str, Any]:
             device = choose_device(attributes["device"])
         except ValueError:  # Fitted on a GPU that this machine lacks.
             device = torch.device("cpu")
-        attributes["_parts"] = [_part(device, **part) for part in state["parts"]]
+        attributes["_parts"] = parts = [_part(device, kind, **part) for part in state["parts"]]
+        attributes["_twin_parts"] = [
+            replace(
+                part, ensemble=_ensemble(kind, **ensemble), inference=Inference(part.inference.network, device, kind)
+            )
+            for part, ensemble in zip(parts, state["twin_ensembles"], strict=False)
+        ]
+        attributes["_twins"] = state["twins"] and Twins(**_rebuilt(state["twins"]))
     return attributes
 
 
-def _part(device: torch.device, card: dict, architecture: dict | None, ensemble: dict, weights: dict) -> Part:
+def _part(
+    device: torch.device, kind: TargetKind, card: dict, architecture: dict | None, ensemble: dict, weights: dict
+) -> Part:
     restored, code = ModelCard(**card), None if architecture is None else _architecture(**architecture)
     network = restore_network(restored, {name: torch.tensor(array) for name, array in weights.items()}, code)
-    return Part(restored, code, _ensemble(**ensemble), Inference(network, device))
+    return Part(restored, code, _ensemble(kind, **ensemble), Inference(network, device, kind))
 
 
 def _plain(architecture: Architecture) -> dict[str, Any]:
@@ -125,20 +144,33 @@ def _architecture(name: str, given: type | None = None, code: tuple | None = Non
     return Architecture(name, UserCode(Path(path), class_name, source, modules))
 
 
-def _ensemble(encoder: dict[str, Any], normaliser: dict[str, Any], members: list[dict], **arrays: Any) -> Ensemble:
-    repairs = Repairs(**encoder["repairs"]) if encoder.get("repairs") else None
-    return Ensemble(
-        Encoder([Column(**column) for column in encoder["columns"]], encoder["means"], repairs),
-        _normaliser(**normaliser),
-        members=[_member(**member) for member in members],
-        **arrays,
-    )
+def _ensemble(kind: TargetKind, **fields: Any) -> Ensemble:
+    return (ClassEnsemble if kind == CLASSES else QuantileEnsemble)(**_rebuilt(fields))
 
 
-def _member(regions: dict | None = None, **others: Any) -> Member:
-    return Member(regions=None if regions is None else Regions(**regions), **others)
+# By the name of the field that holds one, or a list of them.
+_FIELDS: dict[str, Callable[..., Any]] = {
+    "encoder": Encoder,
+    "columns": Column,
+    "repairs": Repairs,
+    "normaliser": Normaliser,
+    "standardiser": Standardiser,
+    "projection": Projection,
+    "views": View,
+    "members": Member,
+    "regions": Regions,
+    "scale": Scale,
+    "trend": Trend,
+    "smoother": Smoother,
+}
 
 
-def _normaliser(standardiser: dict, projection: dict | None, views: list[dict], **others: Any) -> Normaliser:
-    projected = None if projection is None else Projection(**projection)
-    return Normaliser(Standardiser(**standardiser), projected, views=[View(**view) for view in views], **others)
+def _rebuilt(fields: dict[str, Any]) -> dict[str, Any]:
+    """What `asdict` took apart."""
+
+    def value_of(name: str, plain: Any) -> Any:
+        if name in _FIELDS and isinstance(plain, list):
+            return [value_of(name, each) for each in plain]
+        return _FIELDS[name](**_rebuilt(plain)) if name in _FIELDS and isinstance(plain, dict) else plain
+
+    return {name: value_of(name, plain) for name, plain in fields.items()}

@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench.models.released import RELEASES, released_checkpoint
 
 WEIGHTS_FOLDER = Path(__file__).parent / "weights"
-DEFAULT_MODEL = "gist-petrel+gist-swiftlet"
+DEFAULT_MODELS: dict[TargetKind, str] = {CLASSES: "gist-petrel+gist-swiftlet", QUANTITY: "gist-petrel"}
+DEFAULT_MODEL = DEFAULT_MODELS[CLASSES]
 WHERE_EARLIER_WEIGHTS_ARE = (
     "Weights that no longer ship are in the history of a clone of gistbench: "
     "git show 6184c99:gistbench/models/weights/replaced/{name}.safetensors > {name}.safetensors"

@@ -4,7 +4,7 @@ import datetime as dt
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,13 +23,17 @@ MISSING_LEVEL = -1.0
 
 @dataclass(frozen=True)
 class Column:
-    """`kind` is "number", "time", "duration", "category", or "text", whose rare values share one last level."""
+    """`kind` is "number", "time", "duration", "identifier", "category", or "text", whose rare values share a level."""
 
     kind: str
     levels: list[str] = field(default_factory=list)
+    # Of times: where their clocks and calendars are read.
+    zone: str = "UTC"
 
     def encode(self, series: pd.Series) -> np.ndarray:
         """One float a row: NaN for a gap, except among levels, where a gap is -1."""
+        if self.kind == "identifier":
+            return np.zeros(len(series))
         series = _plain(series, infer=not self.levels)  # Beside a gap, long integer levels would be rounded to floats.
         if _native_kind(series) == self.kind:
             return _native_numbers(series)
@@ -68,6 +72,18 @@ class Column:
 
 
 def infer_column(series: pd.Series) -> Column:
+    column = _infer_kind(series)
+    return replace(column, zone=_zone(series)) if column.kind == "time" else column
+
+
+def _zone(times: pd.Series) -> str:
+    """That of the first time: its name where it has one, or else its offset."""
+    stamp = next(filter(None, map(_stamp, times.dropna())), pd.Timestamp(0))
+    name = getattr(stamp.tzinfo, "key", None) or getattr(stamp.tzinfo, "zone", None)
+    return name or str(dt.timezone(stamp.utcoffset() or dt.timedelta()))
+
+
+def _infer_kind(series: pd.Series) -> Column:
     series = _plain(series)
     if (kind := _native_kind(series)) and series.notna().any():
         return Column(kind)
@@ -183,16 +199,20 @@ def _short_number(value: Any) -> float:
     return math.nan if number.is_integer() else float(f"{number:.6g}")
 
 
+def _stamp(value: Any) -> pd.Timestamp | None:
+    if isinstance(value, pd.Period):
+        return value.start_time
+    if not ISO_DATE.match(text := _text(value)):  # Any other spelling would be a guess between day and month.
+        return None
+    try:
+        return pd.Timestamp(value if isinstance(value, dt.datetime) else text)
+    except ValueError:
+        return None
+
+
 def _time(value: Any) -> float:
     """Seconds since 1970; a time without a zone is taken as UTC."""
-    if isinstance(value, pd.Period):
-        value = value.start_time
-    if not ISO_DATE.match(text := _text(value)):  # Any other spelling would be a guess between day and month.
-        return math.nan
-    try:
-        return pd.Timestamp(text).timestamp()
-    except ValueError:
-        return math.nan
+    return math.nan if (stamp := _stamp(value)) is None else stamp.timestamp()
 
 
 def _duration(value: Any) -> float:

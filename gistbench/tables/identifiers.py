@@ -39,7 +39,7 @@ def _is_counter(values: np.ndarray) -> bool:
 
 def _rising_share(values: np.ndarray) -> float:
     """Or the falling share, if that is the greater."""
-    return max(np.mean(values[1:] >= values[:-1]), np.mean(values[1:] <= values[:-1]))
+    return float(max(np.mean(values[1:] >= values[:-1]), np.mean(values[1:] <= values[:-1])))
 
 
 def _is_in_blocks(classes: np.ndarray) -> bool:

@@ -37,7 +37,11 @@ def random_checkpoint(tmp_path_factory):
         for matrix in (parameter for parameter in network.parameters() if parameter.ndim == 2):
             matrix.copy_(torch.randn(matrix.shape, generator=generator) / matrix.shape[1] ** 0.5)
         path = tmp_path_factory.mktemp(arch) / "random.safetensors"
-        save_checkpoint(path, network, ModelCard(arch, TINY_SIZES[arch]))
+        save_checkpoint(
+            path,
+            network,
+            ModelCard(arch, TINY_SIZES[arch], training={"regression_share": network.predicts_quantities / 2}),
+        )
         return path
 
     return write

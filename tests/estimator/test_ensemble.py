@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from gistbench._errors import UserError
 from gistbench.estimator import inference
-from gistbench.estimator.ensemble import group_classes
+from gistbench.estimator.class_ensemble import group_classes
 from gistbench.estimator.members import class_quotas, draw_contexts, plan_members
 from gistbench.models.architectures import ARCHITECTURES
 from gistbench.models.checkpoint import load_checkpoint

@@ -12,7 +12,9 @@ from sklearn.metrics import log_loss
 
 from gistbench import GistClassifier, make_model
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES
 from gistbench.estimator import fine_tuning
+from gistbench.estimator.target import Target
 from gistbench.harness.methods.method import Options
 from gistbench.harness.methods.names import resolve_methods
 from gistbench.models.architectures import ARCHITECTURES
@@ -70,7 +72,9 @@ def test_no_held_out_row_or_label_reaches_an_episode_even_through_repeats_or_lev
     frame = pd.DataFrame({"number": X[:, 0], "level": (np.arange(300) % 30).astype(str).astype(object) + "a"})
     ensemble, rows = tiny().fit(frame, Y)._parts[0].ensemble, np.repeat(np.arange(300), 2)
     assert ensemble.encoder.means
-    trial = fine_tuning.plan_trial(ensemble, Rows(frame), Y.astype(int), rows, np.random.default_rng(0))
+    trial = fine_tuning.plan_trial(
+        ensemble, Rows(frame), Target(CLASSES, Y.astype(int)), rows, np.random.default_rng(0)
+    )
     assert len(trial.ensemble.labels) == 2 * (300 - len(trial.held_out))
     held_out = ensemble.normaliser(ensemble.encoder(trial.held_out))
     assert not np.isin(held_out[0, :, 0], trial.ensemble.features[0, :, 0]).any()
@@ -84,8 +88,8 @@ def test_no_held_out_row_or_label_reaches_an_episode_even_through_repeats_or_lev
 def test_episodes_cover_the_tree_of_classes(tiny):
     y = np.arange(300) % 25
     ensemble, rng = tiny().fit(X, y)._parts[0].ensemble, np.random.default_rng(0)
-    episodes = fine_tuning.plan_trial(ensemble, Rows(X), y, np.arange(300), rng).episodes(rng)
-    sizes = {(n_classes, len(set(labels))) for _, (_, labels, n_classes) in zip(range(40), episodes, strict=False)}
+    episodes = fine_tuning.plan_trial(ensemble, Rows(X), Target(CLASSES, y), np.arange(300), rng).episodes(rng)
+    sizes = {(labels.max() + 1, len(set(labels))) for _, (_, labels) in zip(range(40), episodes, strict=False)}
     assert sizes == {(3, 3), (8, 8), (9, 9)}
 
 

@@ -93,7 +93,7 @@ def test_regions_that_lack_whole_branches_of_classes_still_find_the_nearest_row(
     centres = np.random.default_rng(0).normal(size=(40, 2))
     X, y = np.repeat(centres, 8, axis=0), np.repeat(np.arange(40), 8)
     classifier = tiny(max_context=80, preprocessing="full").fit(X, y)
-    classifier._parts[0].inference.network = NearestVote(sharpness=100)
+    classifier._twin_parts[0].inference.network = NearestVote(sharpness=100)
     assert_array_equal(classifier.predict(centres), np.arange(40))
 
 

@@ -10,20 +10,17 @@ from scipy.special import log_softmax, softmax
 
 from gistbench import GistClassifier, make_model
 from gistbench._errors import UserError
-from gistbench.estimator.row_weights import resampled
+from gistbench._targets import CLASSES
+from gistbench.estimator.row_weights import written_out
+from gistbench.estimator.target import Target
 from gistbench.models.architectures import ARCHITECTURES
 
 
-@given(weights=st.lists(st.floats(0.01, 100) | st.just(0.0), min_size=1, max_size=60), seed=st.integers(0, 99))
-def test_a_row_is_drawn_as_often_as_its_weight_asks_to_within_one(weights, seed):
-    weights = np.array([1, 1, *weights])
-    labels = np.arange(len(weights)) % 2
-    times = np.bincount(resampled(labels, weights, np.random.default_rng(seed)), minlength=len(weights))
-    for label in (0, 1):
-        drawn, asked = times[labels == label], weights[labels == label]
-        assert drawn.sum() == round(asked.sum() ** 2 / (asked**2).sum())
-        assert np.abs(drawn - drawn.sum() * asked / asked.sum()).max() < 1 + 1e-9
-    assert not times[weights == 0].any()
+@given(counts=st.lists(st.integers(1, 50), min_size=1, max_size=60), seed=st.integers(0, 99))
+def test_counts_are_written_out_in_any_unit(counts, seed):
+    counts = np.array([1, *counts])
+    rows = written_out(Target(CLASSES, np.arange(len(counts)) % 2), counts / 8, np.random.default_rng(seed))
+    assert_array_equal(np.bincount(rows), counts)
 
 
 def test_weights_that_are_equal_zero_or_by_class_have_their_exact_meaning(tiny, table):

@@ -15,7 +15,7 @@ from gistbench.estimator.scaling import Projection, Standardiser, normal_scores
 
 
 def fit(X):
-    encoder = Encoder.fit(pd.DataFrame(X), None, np.zeros(len(X), int))
+    encoder = Encoder.fit(pd.DataFrame(X), None)
     normaliser = Normaliser.fit(encoder(pd.DataFrame(X)), None, 100, False, np.random.default_rng(0))
     return lambda frame: normaliser(encoder(frame))
 

@@ -108,15 +108,16 @@ def fit_seeded(estimator: Any, X: Any, y: np.ndarray) -> None:
     np.random.seed(SEED)  # noqa: NPY002
     if "torch" in sys.modules:
         sys.modules["torch"].manual_seed(SEED)
-    estimator.fit(X, y)
+    # Classes that the training rows lack leave no holes in the numbering, which some estimators take for a quantity.
+    estimator.fit(X, y if y.dtype.kind == "f" else np.unique(y, return_inverse=True)[1])
 
 
 def class_probabilities(classifier: Any, X: Any, y_train: np.ndarray, n_classes: int) -> np.ndarray:
     """Checked, with a column for every class. A class with no training row gets zero."""
     predicted = np.asarray(classifier.predict_proba(X), dtype=np.float64)
     trained_on = np.unique(y_train)
-    classes = np.asarray(getattr(classifier, "classes_", trained_on))
-    if not np.array_equal(np.sort(classes), trained_on):
+    classes = np.asarray(getattr(classifier, "classes_", range(len(trained_on))))
+    if not np.array_equal(np.sort(classes), range(len(trained_on))):
         raise UserError("classes_ does not hold the classes of the training rows.")
     if predicted.shape != (len(X), len(classes)):
         raise UserError(f"predict_proba returned shape {predicted.shape}, not {(len(X), len(classes))}.")
@@ -125,17 +126,19 @@ def class_probabilities(classifier: Any, X: Any, y_train: np.ndarray, n_classes:
     if not np.allclose(predicted.sum(axis=1), 1, atol=1e-3):
         raise UserError("predict_proba returned rows that do not sum to one.")
     probabilities = np.zeros((len(X), n_classes))
-    probabilities[:, classes.astype(int)] = predicted
+    probabilities[:, trained_on[classes.astype(int)]] = predicted
     return probabilities
 
 
 def mean_and_quantiles(regressor: Any, X: Any, *_: Any) -> np.ndarray:
     """Checked: a column of means, then the quantiles at `LEVELS` if the regressor has any."""
-    answers = {"predict": (regressor.predict(X), 1)}
-    if hasattr(regressor, "predict_quantiles"):
-        answers["predict_quantiles"] = regressor.predict_quantiles(X, LEVELS), len(LEVELS)
+    if hasattr(regressor, "predict_mean_and_quantiles"):
+        found = regressor.predict_mean_and_quantiles(X, LEVELS)
+    else:
+        found = [regressor.predict(X)]
+        found += [regressor.predict_quantiles(X, LEVELS)] if hasattr(regressor, "predict_quantiles") else []
     columns = []
-    for name, (answer, width) in answers.items():
+    for name, width, answer in zip(("predict", "predict_quantiles"), (1, len(LEVELS)), found, strict=False):
         values = np.asarray(answer, dtype=np.float64)
         columns.append(values[:, None] if values.ndim == 1 else values)
         if columns[-1].shape != (len(X), width):

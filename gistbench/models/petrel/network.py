@@ -119,7 +119,8 @@ class Petrel(Network):
         return location[..., None] + scale[..., None] * self.head(queries)[..., MAX_CLASSES:]
 
     def embed(self, X: Tensor, y_context: Tensor) -> Tensor:
-        return self._queries(X, read_classes(y_context.long()), CLASSES, None)
+        kind = QUANTITY if y_context.is_floating_point() else CLASSES
+        return self._queries(X, self._target(y_context, kind, None), kind, None)
 
     def _target(self, y: Tensor, kind: int, cache: ContextCache | None) -> Target:
         whole = Target(*remember(cache, self, lambda: (read_classes, read_quantity)[kind](y)))

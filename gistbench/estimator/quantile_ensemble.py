@@ -1,0 +1,170 @@
+"""How the members' outputs become the quantiles of a quantity."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.interpolate import make_interp_spline
+from scipy.special import ndtri
+from torch import Tensor
+
+from gistbench._targets import even_levels
+from gistbench.estimator.ensemble import Advance, Ensemble
+from gistbench.estimator.inference import Inference
+from gistbench.estimator.members import Member
+from gistbench.estimator.ranges import is_crushed, rank_knots, ranked
+from gistbench.estimator.regions import Zoom
+from gistbench.estimator.smoother import Smoother
+from gistbench.estimator.trend import Trend
+
+# Every network's quantiles are taken to these levels, so that any two can be blended.
+LEVELS = even_levels(64)
+# Where the smoother's left-out error is under these shares of the target's deviation, every member, or every other
+# one, predicts what it leaves over.
+NEARLY_EXACT, CLOSE = 0.08, 0.38
+MIN_SMOOTHED_ROWS = 12
+# The deviation of a trend's continuation, as a share of it.
+TREND_DOUBT = 0.15
+# A least or greatest value that so many rows have is a bound, as zero is for a count.
+BOUND_SHARE, BOUND_ROWS = 0.02, 5
+# Rows left over from whole vectors take other paths through float32 products, and would round otherwise.
+ROW_MULTIPLE = 32
+
+
+def at_levels(quantiles: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """From sorted quantiles at even levels. Between and beyond them, they are linear in the levels' normal scores."""
+    if quantiles.shape[1] == 1:
+        return np.repeat(quantiles, len(levels), axis=1)
+    scores = ndtri(even_levels(quantiles.shape[1]))
+    return make_interp_spline(scores, quantiles, k=1, axis=1, check_finite=False)(ndtri(levels))
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Standard scores that no change of units can move, or normal scores where those would crush the values."""
+
+    unit: float
+    mean: float
+    deviation: float
+    knots: np.ndarray | None = None
+
+    @classmethod
+    def fit(cls, y: np.ndarray) -> Self:
+        unit = float(np.ldexp(1.0, np.frexp(np.abs(y).max())[1] - 1))
+        if np.ptp(y / unit) == 0:
+            return cls(1.0, float(y[0]), 0.0)
+        return cls(unit, float((y / unit).mean()), float((y / unit).std()), rank_knots(y) if is_crushed(y) else None)
+
+    def scores(self, y: np.ndarray) -> np.ndarray:
+        return (y / self.unit - self.mean) / (self.deviation or 1) if self.knots is None else ranked(y, self.knots)
+
+    def values(self, scores: np.ndarray) -> np.ndarray:
+        if self.knots is None:
+            return (scores * self.deviation + self.mean) * self.unit
+        return np.interp(scores, self.scores(self.knots), self.knots / self.unit) * self.unit
+
+
+@dataclass(frozen=True)
+class QuantileEnsemble(Ensemble):
+    """`labels` are the scale's scores. With a smoother, its value is one more column of `features`, the last."""
+
+    scale: Scale
+    bounds: tuple[float, float]
+    trend: Trend | None = None
+    smoother: Smoother | None = None
+
+    @classmethod
+    def of(cls, labels: np.ndarray, **others: object) -> Self:
+        scale, ends = Scale.fit(labels), np.array([labels.min(), labels.max()])
+        is_bound = (labels == ends[:, None]).sum(axis=1) >= max(BOUND_ROWS, BOUND_SHARE * len(labels))
+        low, high = np.where(is_bound, ends, [-np.inf, np.inf]).tolist()
+        return cls(labels=scale.scores(labels), scale=scale, bounds=(low, high), **others)  # type: ignore[arg-type]
+
+    def smoothed(self, rng: np.random.Generator) -> Self:
+        """With a smoother for some members to start from, if it fits closely."""
+        if not self.members or len(self.labels) < MIN_SMOOTHED_ROWS:
+            return self
+        smoother, left_out = Smoother.fit(self.features[0], self.labels, rng)
+        if (error := np.sqrt(np.mean(np.square(self.labels - left_out)) / self.labels.var())) > CLOSE:
+            return self
+        members = [
+            member.with_column(self.features.shape[2]) if error < NEARLY_EXACT or index % 2 else member
+            for index, member in enumerate(self.members)
+        ]
+        return replace(self, smoother=smoother, features=_beside(self.features, left_out), members=members)
+
+    def with_rows(self, features: np.ndarray, labels: np.ndarray) -> Self:
+        scores, smoother = self.scale.scores(labels), None
+        if self.smoother:
+            smoother, left_out = Smoother.fit(features[0], scores, np.random.default_rng(0))
+            features = _beside(features, left_out)
+        return replace(self, features=features, labels=scores, smoother=smoother, trend=None)
+
+    def views(self, frame: pd.DataFrame) -> np.ndarray:
+        return self._views_and_trend(frame)[0]
+
+    def _views_and_trend(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        X, beyond = self.trend(self.encoder(frame)) if self.trend else (self.encoder(frame), np.zeros(len(frame)))
+        views = self.normaliser(X)
+        return _beside(views, self.smoother(self.features[0, :, :-1], views[0])) if self.smoother else views, beyond
+
+    def predict(self, inference: Inference, frame: pd.DataFrame, advance: Advance) -> np.ndarray:
+        if not self.members:
+            return np.tile(self.scale.values(_own_quantiles(self.labels)), (len(frame), 1))
+        (views, beyond), scores = self._views_and_trend(frame), np.zeros((len(frame), len(LEVELS)))
+        for member, answers in zip(self.members, self._answers(inference, views), strict=True):
+            scores += (answers + self._start(member, views)[:, None]) / len(self.members)
+            advance(len(frame))
+        centre, beyond = scores.mean(axis=1, keepdims=True), beyond[:, None]
+        spread = self.temperature * (scores - centre) + TREND_DOUBT * np.abs(beyond) * ndtri(LEVELS)
+        return self.scale.values(centre + beyond + spread).clip(*self.bounds)
+
+    def _start(self, member: Member, views: np.ndarray) -> np.ndarray:
+        """What is taken from the target before the member sees it."""
+        is_anchored = self.smoother is not None and views.shape[2] - 1 in member.column_order
+        return views[0, :, -1] if is_anchored else np.zeros(views.shape[1])
+
+    def _ask(
+        self, inference: Inference, key: Hashable, member: Member, queries: np.ndarray, zoom: Zoom | None
+    ) -> np.ndarray:
+        y = self._target(member)
+        if np.ptp(y) == 0:  # No network was trained on such a context.
+            return np.full((len(queries), len(LEVELS)), y[0])
+
+        def context() -> tuple[np.ndarray, np.ndarray]:
+            X, scores = self.episode(member)
+            return X if zoom is None else zoom(X), scores
+
+        padded = np.pad(queries, [(0, -len(queries) % ROW_MULTIPLE), (0, 0)])
+        outputs = inference.outputs(key, context, padded, zoom is not None)[: len(queries)]
+        return y.mean() + y.std() * at_levels(np.sort(outputs, axis=1), LEVELS)
+
+    def _target(self, member: Member) -> np.ndarray:
+        return (self.labels - self._start(member, self.features))[member.rows]
+
+    def episode(self, member: Member, rng: np.random.Generator | None = None) -> tuple[np.ndarray, np.ndarray]:
+        y = self._target(member)
+        return member.sees(self.features, member.rows), ((y - y.mean()) / (y.std() or 1)).astype(np.float32)
+
+    def losses(self, answers: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return _pinball(*(torch.tensor(self.scale.scores(each)) for each in (answers, truth))).numpy()
+
+    def episode_loss(self, outputs: Tensor, y_context: Tensor, y_queries: Tensor) -> Tensor:
+        return _pinball(outputs, y_queries).mean()
+
+
+def _beside(views: np.ndarray, column: np.ndarray) -> np.ndarray:
+    return np.dstack([views, np.broadcast_to(column.astype(np.float32), views.shape[:2])])
+
+
+def _own_quantiles(y: np.ndarray) -> np.ndarray:
+    """The mean of each 64th of the values, so that the mean of all is theirs."""
+    return np.repeat(np.sort(y), len(LEVELS)).reshape(len(LEVELS), -1).mean(axis=1)
+
+
+def _pinball(quantiles: Tensor, y: Tensor) -> Tensor:
+    errors, levels = y[:, None] - quantiles, quantiles.new_tensor(even_levels(quantiles.shape[1]))
+    return torch.maximum(levels * errors, (levels - 1) * errors).mean(dim=1)

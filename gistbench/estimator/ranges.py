@@ -1,0 +1,40 @@
+"""Columns whose range would erase them: beside 1e16, the z-scores of ordinary values are all one number."""
+
+import numpy as np
+from scipy.special import ndtri
+
+N_STRETCHES = 32
+# In deviations of the column: how little a quarter of its stretches would span if all were as narrow, and how little
+# any two in a row may. A normal column has 2.7 and 0.16.
+MIN_BULK, MIN_PAIR = 0.02, 1e-6
+# Of its size. Closer values differ by rounding alone, as 0.3 and 0.1 + 0.2 do.
+DUST = 1e-14
+MAX_KNOTS = 4096
+
+
+def is_crushed(column: np.ndarray) -> bool:
+    """Whether z-scores would press many of its distinct values together."""
+    finite = column[np.isfinite(column)]
+    values = np.unique(finite) / 4  # So that no difference overflows.
+    values = values[np.diff(values, prepend=-np.inf) > DUST * np.abs(values)]
+    if len(values) < 3:
+        return False
+    unit = np.abs(values).max()
+    widths, deviation = np.diff(_evenly(values, N_STRETCHES + 1)) / unit, np.std(finite / 4 / unit)
+    bulk = len(widths) * np.quantile(widths, 0.25, method="lower")
+    return bool(bulk < MIN_BULK * deviation or (widths[1:] + widths[:-1]).min() < MIN_PAIR * deviation)
+
+
+def rank_knots(column: np.ndarray) -> np.ndarray:
+    """Of the distinct values, so that a fill value takes one place however many cells have it."""
+    return _evenly(np.unique(column[np.isfinite(column)]), MAX_KNOTS)
+
+
+def ranked(column: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """Normal scores. They come from comparisons alone, so no size of number can upset them."""
+    places = np.searchsorted(knots, column) + np.searchsorted(knots, column, side="right")
+    return np.where(np.isnan(column), np.nan, ndtri((places + 1) / (2 * len(knots) + 2)))
+
+
+def _evenly(ordered: np.ndarray, most: int) -> np.ndarray:
+    return ordered[np.linspace(0, len(ordered) - 1, min(most, len(ordered))).round().astype(int)]
