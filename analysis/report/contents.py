@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from analysis.report import breakdown_tables, curve_tables, noise_tables, pair_tables, ranking_tables, record_tables
 from analysis.report.document import Document, Table
+from analysis.report.reliability import reliability
 from analysis.report.study import Study
 from analysis.stats.scores import Shared
 from analysis.wording import listed
@@ -51,6 +52,9 @@ TABLES = {
     "breakdown": Item(breakdown_tables.breakdown, "By kind of dataset", _A_RANKING, folded=True),
     "win-rates": Item(ranking_tables.win_rates, "Leaderboard", _A_RANKING, folded=True),
     "costs": Item(ranking_tables.costs, "Calibration and time", _TIMES),
+    "reliability": Item(
+        reliability, "Calibration and time", "stored predictions, as in a folder of `gistbench run`", folded=True
+    ),
     "datasets": Item(ranking_tables.dataset_errors, "By dataset", _A_RANKING, folded=True),
     "left-out": Item(record_tables.left_out, "Gaps"),
     "failures": Item(record_tables.failures, "Gaps"),

@@ -22,6 +22,7 @@ from scipy.stats import studentized_range
 from analysis.report.curve_tables import curves_by_suite
 from analysis.report.pair_tables import differences_of
 from analysis.report.ranking_tables import costs_of
+from analysis.report.reliability import reliability
 from analysis.report.study import Contest, Ranking, Study, titled
 from analysis.stats.inference import ALPHA
 from analysis.wording import printable
@@ -86,6 +87,7 @@ def draw_figures(study: Study, tables: set[str] | None = None) -> list[Plot]:
         "differences": (plot for contest in study.deciding for plot in _differences(contest)),
         "curves": (_learning_curves(suite, data) for suite, data in curves_by_suite(study)),
         "leaderboard": (plot for ranking in study.rankings for plot in _critical_difference(ranking)),
+        "reliability": _reliability(study),
         "costs": (plot for ranking in study.rankings for plot in _error_against_time(ranking)),
     }
     with matplotlib.rc_context(STYLE):
@@ -156,6 +158,22 @@ def _learning_curves(suite: str, data: pd.DataFrame) -> Plot:
     axes.minorticks_off()
     axes.legend(frameon=False)
     return Plot("curves", titled("Learning curves", suite), "Bands run from the best seed to the worst.", figure)
+
+
+def _reliability(study: Study) -> Iterator[Plot]:
+    """As many methods to a diagram as there are colours."""
+    for table in reliability(study):
+        curves = list(table.data.groupby("method", sort=False))
+        for first in range(0, len(curves), len(COLOURS)):
+            figure = Figure(figsize=(_WIDTH, 4))
+            axes = figure.subplots()
+            axes.axline((1, 1), slope=1, color=SOFT, linewidth=0.7, linestyle="--")
+            for (name, curve), colour in zip(curves[first:], COLOURS, strict=False):
+                look = {"color": colour, "markersize": 3, "linewidth": 1.2, "label": f" {shortened(name)}"}
+                axes.plot(curve["stated"], curve["observed"], "o-", **look)
+            axes.set(xlabel=table.columns[1].header, ylabel=table.columns[2].header)
+            axes.legend(frameon=False, loc="upper left")
+            yield Plot("reliability", table.title, f"A calibrated method follows the diagonal. {table.caption}", figure)
 
 
 def _critical_difference(ranking: Ranking) -> Iterator[Plot]:

@@ -55,7 +55,9 @@ def with_published(
                 parts.append(rows.assign(suite=suite))
     if not parts:
         raise UserError("None of the published baselines was found. To add any other table, give it to --results.")
-    return pd.concat([results, *parts], ignore_index=True)
+    joined = pd.concat([results, *parts], ignore_index=True)
+    joined.attrs = results.attrs
+    return joined
 
 
 def _key(name: str) -> str:

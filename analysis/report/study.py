@@ -1,6 +1,6 @@
 """What one report is about: its suites, the rankings within them, and the pairs that it judges."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -91,6 +91,7 @@ class Study:
     """Suites are never pooled, nor corrected for each other: their datasets overlap, and their protocols differ.
 
     `names` are as `--compare` takes them, the control first. Without any, the `usual` ones are tried.
+    `predictions` gives the stored ones of some rows of `results`, a frame for each.
     """
 
     def __init__(
@@ -99,9 +100,10 @@ class Study:
         names: Sequence[str] | None = None,
         by_log_loss: bool = False,
         usual: Sequence[str] = DEFAULT_ARMS,
+        predictions: Callable[[pd.DataFrame], Iterator[pd.DataFrame]] | None = None,
     ) -> None:
         rows, self.notes = checked(results)
-        self.results, self.by_log_loss = results, by_log_loss
+        self.results, self.by_log_loss, self.predictions = results, by_log_loss, predictions
         parts = sorted(rows.groupby("suite"), key=lambda part: part[0] in NEVER_DECIDE)
         self.suites = {str(name): Scores(part) for name, part in parts}
         self._by_log_loss: dict[str, Scores] = {}

@@ -43,6 +43,7 @@ TABLES = [
     "breakdown",
     "win-rates",
     "costs",
+    "reliability",
     "datasets",
     "left-out",
     "failures",

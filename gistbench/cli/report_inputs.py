@@ -16,6 +16,7 @@ from gistbench._files import cache_folder
 from gistbench.cli.documents import user_path
 from gistbench.harness.results.experiments import Experiment
 from gistbench.harness.results.loading import holds_scores, load_results
+from gistbench.harness.results.predictions import split_predictions
 
 _MOST_HINTS = 3
 
@@ -33,7 +34,7 @@ def study_of(args: argparse.Namespace, paths: Sequence[Path]) -> tuple[Study, li
             results = judged
     names, usual = ([renamed.get(name, name) for name in each] for each in (args.compare or [], usual))
     try:
-        study = Study(results, names, metrics == {"log-loss"}, usual)
+        study = Study(results, names, metrics == {"log-loss"}, usual, split_predictions)
     except UserError as error:
         if command := _remedy(names, results, paths):
             raise UserError(f"{str(error).splitlines()[0]}\n{command}") from error

@@ -53,7 +53,15 @@ def test_every_table_fits_a_terminal_without_losing_a_column(report, simulate):
         for seed in (0, 1)
     }
     results = simulate(methods, n_datasets=5, n_folds=2)
-    of_experiments = {"log-loss", "crps", "generators", "curves", "gain", "equal-cost"}  # in test_variants.py
+    of_experiments = {
+        "log-loss",
+        "crps",
+        "reliability",
+        "generators",
+        "curves",
+        "gain",
+        "equal-cost",
+    }  # in test_variants.py
     status, out, _ = report(results, "--table", *(name for name in reports.TABLES if name not in of_experiments))
     assert status == 0
     assert max(map(len, out.splitlines())) <= 100
