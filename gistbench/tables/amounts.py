@@ -24,7 +24,7 @@ _SIGNS = "$€£¥%"
 _CURRENCY = r"[A-Z]{1,2}\$|[₹₩₽₺₪₫฿]|USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|kr\.?|Rs\.?"
 _AMOUNT = re.compile(
     rf"(?P<bound>[<>≤≥~≈]=?)?\s?(?P<before>{_CURRENCY})?\s?(?P<numeral>[^A-Za-z]*?\d(?:[eE][-+]?\d+)?(?:\s?[{_SIGNS}])?)"
-    rf"(?P<plus>\+)?\s?(?P<after>(?:{_CURRENCY}|[^\W\d]|°)[^\s\d]*(?:(?<=m)[23])?(?: [^\W\d]+)?)?"
+    rf"(?P<plus>\+)?\s?(?P<after>(?:{_CURRENCY}|[^\W\d]|[°℃℉])[^\s\d]*(?:(?<=m)[23])?(?: [^\W\d]+)?)?"
 )
 # As in diagnoses, invoices and house numbers.
 _CODE = re.compile(r"[A-Z]+-?\d[\d.]*|\d+[A-Fa-f]")
@@ -135,7 +135,8 @@ def _amounts(column: WrittenColumn, is_numeric: bool) -> dict[str, Amount]:
         # A few units among plain numbers are strays: 5 million is not 5.
         amounts = {value: amount for value, amount in amounts.items() if not amount.unit}
         is_bound = np.array([value in amounts and amounts[value].is_bound for value in column.values])
-        is_scale = len(amounts) > FEW_VALUES or _are_strays(column, is_bound)
+        has_fractions = any("." in amount.numeral for amount in amounts.values() if not amount.is_bound)
+        is_scale = len(amounts) > FEW_VALUES or has_fractions or _are_strays(column, is_bound)
         return amounts if is_bound.any() and (is_numeric or is_scale) else {}
     # Hours with am and pm, ordinals, and seats such as 12A are no measurements in several units.
     are_seats = all(re.fullmatch(r"\d+[A-Z]", value) for value in amounts)

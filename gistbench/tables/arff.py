@@ -134,9 +134,11 @@ def _declared(path: Path, attribute: _Attribute, cells: pd.Series) -> pd.Series:
         values, expected = _dates(cells, " ".join(attribute.details)), "a date in the declared format"
         is_read = values.notna()
     else:
-        is_read, expected = pd.to_numeric(cells, errors="coerce").notna() | cells.isin(["NaN", "nan"]), "a number"
-        # Unlike `to_numeric`, this rounds the last digit rightly.
-        values = cells.where(is_read).astype(float)
+        try:
+            return cells.astype(float)
+        except ValueError:
+            values = pd.to_numeric(cells, errors="coerce")
+            is_read, expected = values.notna(), "a number"
     if len(unread := cells[~is_read].dropna()):
         place = f"{path}, line {unread.index[0]}, column {attribute.name!r}"
         raise UserError(f"{place}: cannot read {unread.iloc[0][:60]!r} as {expected}. Mend it, or write ? for a gap.")

@@ -23,8 +23,8 @@ SEPARATORS = ",;\t|"
 # The separator and the header are found from so many rows.
 SAMPLE_ROWS = 200
 TITLE_LINES = 20
-# The first line that R's write.table writes.
-_QUOTED_NAMES = re.compile(r'"[^"\n]*"( +"[^"\n]*")+ *$', re.MULTILINE)
+# How R's write.table starts a file of several columns, or of one.
+_QUOTED_NAMES = re.compile(r'"[^"\n]*"(( +"[^"\n]*")+ *$|\n"[^"\n]*" [^,;|\s])', re.MULTILINE)
 _OTHER_LAYOUT = ", or give --sep or --header-line"
 
 # A line's number, and its cells.
@@ -52,13 +52,15 @@ def text_cells(
     # R puts a backslash before a quote inside quotes. Before a separator it is more likely the end of a folder's name.
     if text.startswith('"') and re.search(rf'\\"[^"\n{re.escape(sep)}]', text):
         text = text.replace('\\"', '""')
+    if sep == " ":  # Nor does it put quotes around a date with its time.
+        text = re.sub(r"(?<=\d{4}-\d\d-\d\d) (?=\d\d:\d\d)", "T", text)
     try:
         rows = list(_text_rows(text, sep, header_line, strict=True))
     except csv.Error as error:
         raise UserError(f"{path}, {error}. Mend the quotes there{remedy}.") from error
     if _has_row_names([cells for _, cells in rows if cells], sep, is_quoted=text.startswith('"')):
-        line, header = next(row for row in rows if row[1])
-        logger.info("%s: each row has one cell more than line %d, so its first is taken for its name.", path, line)
+        header_line, header = next(row for row in rows if row[1])
+        logger.info("%s: each row has one cell more than the header, so its first is taken for its name.", path)
         header.insert(0, "")
     return as_frame(path, rows, header_line, keep_blank, remedy)
 
@@ -132,7 +134,8 @@ def find_separator(path: Path, text: str, header_line: int | None) -> str:
         rows = islice(_text_rows(text, " ", header_line, strict=False), SAMPLE_ROWS)
         header, *body = [cells for _, cells in rows if n_filled(cells)] or [[]]
         is_even = {n_filled(cells) - n_filled(header) for cells in body} in ({0}, {1})
-        return " " if is_even and len(header) > 2 and not any(is_date(" ".join(cells)) for cells in body) else ","
+        is_wide = len(header) > 2 or all(cells[0] == str(n) and len(cells) == 3 for n, cells in enumerate(body, 1))
+        return " " if is_even and is_wide and not any(is_date(" ".join(cells)) for cells in body) else ","
     best, *others = sorted(scores, key=scores.__getitem__, reverse=True)
     if others and scores[others[0]] == scores[best]:
         raise UserError(f"The cells of {path} could be separated by {best!r} or by {others[0]!r}. Give --sep.")

@@ -37,6 +37,7 @@ def sheet_cells(path: Path, sheet: str | None, header_line: int | None, keep_bla
     ]
     if name is not None and not book.book.read_only:
         header_line = _unmerge(rows, list(book.book[name].merged_cells.ranges), header_line)
+        logger.info("%s: merged cells hold their value throughout, and line %s is the header.", path, header_line)
     return as_frame(path, rows[(header_line or 1) - 1 :], header_line, keep_blank, remedy=", or give --header-line")
 
 
@@ -46,11 +47,11 @@ def _has_merged_cells(path: Path) -> bool:
 
 
 def _unmerge(rows: list[Row], ranges: list[Any], header_line: int | None) -> int | None:
-    """Give each merged cell its range's value, in place. Returns the header's line, if merged headings are above it."""
+    """Give each merged cell its range's value, in place. Returns the header's line, which is harder to find after."""
     filled = [row for row in rows if n_filled(row[1])]
     if len(filled) < 2:
         return header_line
-    top = first = header_line or filled[find_header(filled)][0]
+    top = header_line or filled[find_header(filled)][0]
     is_used = [any(cell != "" for cell in column) for column in zip(*(cells for _, cells in rows), strict=True)]
     # A title or a note that runs across the table is no value of each column.
     alone = {line for line, cells in filled if n_filled(cells) == 1}
@@ -69,7 +70,7 @@ def _unmerge(rows: list[Row], ranges: list[Any], header_line: int | None) -> int
             f"{heading} {name}".strip() if name != "" and heading != name and names.count(name) > 1 else name
             for heading, name in zip(above, names, strict=True)
         ]
-    return header_line if top == first else top
+    return top
 
 
 def _passes_names_down(line: int, cells: list[Any], below: list[Any], ranges: list[Any]) -> bool:

@@ -38,9 +38,9 @@ def subtotal_rows(
     is_bare = (cells[words].to_numpy() != "").sum(axis=1) <= (len(words) > 1)
     if words and 0 < is_bare.mean() <= 1 / 3:
         families.append((None, "total", is_bare))
-    if not (families and measured):
+    if not families:
         return cells.index[:0]
-    numbers = np.column_stack([_numbers(cells[name]) for name in measured])
+    numbers = np.array([_numbers(cells[name]) for name in measured]).reshape(-1, len(cells)).T
     is_total = np.zeros(len(cells), bool)
     for name, kind, is_suspect in families:
         others = [rows for column, each, rows in families if column is not None and (column == name or each != "mean")]
@@ -56,7 +56,8 @@ def subtotal_rows(
         if kind == "subtotal" and (len(proven) or has_holes):
             is_total |= is_suspect
         doubtful = cells[name][is_suspect & ~is_total].drop(last, errors="ignore")
-        if len(doubtful) and (kind == "subtotal" or (has_holes and is_suspect.sum() > 1)):
+        is_plain = is_suspect.sum() > 1 or (kind == "total" and doubtful.str.isalpha().all())
+        if len(doubtful) and (kind == "subtotal" or (has_holes and is_plain)):
             raise UserError(
                 f"{path}, line {doubtful.index[0]}: {doubtful.iloc[0]!r} looks like a row of totals, but its numbers "
                 f"do not add up. Remove such rows, or give --text {name} if they are data."

@@ -18,7 +18,7 @@ ANSWERS = {"yes", "no", "true", "false", "ok", "on", "off"}
 MANY_WORDS = 100
 # A spelling that so many rows have, and such a share of its word's rows, is no slip of the finger.
 COMMON_ROWS, COMMON_SHARE = 3, 0.1
-REGIONS = {"AF", "AS", "EU", "OC", "SA", "APAC", "EMEA", "LATAM"}
+REGIONS = {"AF", "AS", "EU", "OC", "SA", "AFR", "EUR", "APAC", "EMEA", "LATAM", "ASIA", "EUROPE"}
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1[ ;]?)+")
 _CODE = re.compile(r"(?=.*\d)\S+")
 
@@ -30,7 +30,7 @@ def with_gap_like_codes(column: WrittenColumn, file_writes_na: bool) -> np.ndarr
         if (cell := column.distinct[position]).lower() != "na":
             continue
         n_alike = sum(len(word) == 2 and word.isalpha() and _style(word) == _style(cell) for word in column.values)
-        is_region = cell == "NA" and len(REGIONS.intersection(column.values)) >= min(2, len(column.values))
+        is_region = cell == "NA" and 2 * sum(word.upper() in REGIONS for word in column.values) > len(column.values)
         is_gap_mark = cell == "NA" and file_writes_na and "" not in column.distinct
         n_others = sum(len(word) > 1 for word in column.values) - n_alike
         if is_region or (n_alike > n_others and not is_gap_mark):

@@ -43,7 +43,7 @@ class WrittenColumn:
     def marks(self) -> str:
         """The decimal marks under which it is a column of numbers. A sheet's own numbers come with a point."""
         marks = notation.possible_marks(self.values) if self.known is None else ""
-        return "." if "." in marks and any(isinstance(cell, float) for cell in self.cells.tolist()) else marks
+        return "." if marks == ".," and any(isinstance(cell, float) for cell in self.cells.unique()) else marks
 
     @cached_property
     def orders(self) -> set[str] | None:

@@ -49,6 +49,7 @@ def column(cells, **options):
         "EU AS SA NA",
         "EMEA APAC NA",
         "US DE NA FR",
+        "Europe Asia NA",
         "Na K Cl Fe",
     ],
 )
@@ -210,6 +211,12 @@ def test_subtotals_that_do_not_add_up_need_the_flag(sales):
     assert len(read_table("t.csv", text="region")) == 24
 
 
+def test_a_lone_total_is_refused_and_subtotals_need_no_numbers():
+    with pytest.raises(UserError, match="line 12: 'Total'"):
+        read("k,x,y\n" + "a,1,p\nb,2,q\n" * 5 + "Total,99,\n" + "a,1,p\nb,2,q\n" * 5)
+    assert set(read("k,y\n" + "a,p\nb,q\nSubtotal,\n" * 5)["k"]) == {"a", "b"}
+
+
 def test_merged_cells_hold_their_value_in_every_row(sales):
     sales.set_index(["region", "units"]).to_excel("t.xlsx")
     assert openpyxl.load_workbook("t.xlsx").active.merged_cells.ranges
@@ -229,6 +236,15 @@ def test_a_merged_title_and_merged_headings_give_the_names():
     assert read_table("t.xlsx").to_dict("list") == read_table("t.xlsx", header_line=3).to_dict("list") == expected
 
 
+def test_few_wide_headings_are_no_names(sales):
+    with pd.ExcelWriter("t.xlsx", engine="openpyxl") as book:
+        sales.assign(a=1, b=2).to_excel(book, index=False, startrow=1)
+        for cells in ("A1:B1", "C1:F1"):
+            book.book.active[cells[:2]] = f"Group {cells[0]}"
+            book.book.active.merge_cells(cells)
+    assert list(read_table("t.xlsx")) == [*sales, "a", "b"]
+
+
 @pytest.mark.parametrize("names", [range(1, 25), [f"car{n}" for n in range(24)]])
 @pytest.mark.parametrize("quoting", [csv.QUOTE_NONNUMERIC, csv.QUOTE_NONE])
 @pytest.mark.parametrize("sep", [" ", "\t", ",", ";"])
@@ -240,6 +256,19 @@ def test_row_names_need_no_header_cell(sales, sep, quoting, names):
 def test_r_escapes_quotes_and_may_hold_only_words():
     text = '"said" "to"\n"a" "say \\"hi\\", then" "me"\n"b" "no, no" NA\n'
     assert read(text).fillna("").to_dict("list") == {"said": ['say "hi", then', "no, no"], "to": ["me", ""]}
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ('"x"\n"1" 1.5\n"2" 2.5\n', 1.5),
+        ("x y\n1 1.5 a\n2 2.5 b\n", 1.5),
+        ('"x" "y"\n"1" 1,5 "a"\n"2" 2,5 "b"\n', 1.5),
+        ('"x" "y"\n"1" 2024-01-02 10:00:00 "a"\n"2" 2024-01-03 11:00:00 "b"\n', pd.Timestamp("2024-01-02 10:00")),
+    ],
+)
+def test_narrow_tables_and_times_as_r_writes_them(text, first):
+    assert read(text)["x"][0] == first
 
 
 def test_bare_decimal_commas_are_not_taken_for_row_names():
