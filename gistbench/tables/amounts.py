@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -79,7 +80,9 @@ def refuse_strays(column: WrittenColumn, is_target: bool) -> None:
     """A few words would make text of a column of numbers or dates, and only the user knows what they stand for."""
     if column.marks or (column.orders is not None and not is_target):
         return
-    remedy = "give --as-classes" if is_target else f"give --text {column.cells.name} to read the column as text"
+    remedy = (
+        "give --as-classes" if is_target else f"give --text {shlex.quote(column.cells.name)} to read the column as text"
+    )
     if all(map(is_number, column.values)):
         first = next(value for value in column.values if len(possible_marks([value])) == 1)
         raise UserError(f"{column.place(first)} does not have the decimal mark of the other numbers. Mend them.")
@@ -163,7 +166,7 @@ def _one_unit(column: WrittenColumn, units: dict[str, str], trained_unit: str) -
     if other := next((value for value in units if units[value] != unit), None):
         raise UserError(
             f"{column.place(other)} is not in the unit of {first!r}. Convert the column to one unit, or give "
-            f"--text {column.cells.name} to read it as text."
+            f"--text {shlex.quote(column.cells.name)} to read it as text."
         )
     if trained_unit and unit != trained_unit:
         raise UserError(f"{column.place(first)} is not in {trained_unit}, as the training file is. Convert the column.")

@@ -122,7 +122,7 @@ class _DatePart:
 _Feature = _Number | _Flag | _Category | _DatePart
 
 
-class ColumnCleaner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+class ColumnCleaner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Any table in; float64 columns and categories with levels 0..k-1 out, with NaN for gaps.
 
     Two-valued columns become 0/1, levels seen fewer than twice become NaN, dates become five numbers, constant and

@@ -1,6 +1,7 @@
 """Rows that sum up others, anywhere in a file. A label makes a row a suspect, and its numbers convict it."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def subtotal_rows(
         if len(doubtful) and (kind == "subtotal" or (has_holes and is_plain)):
             raise UserError(
                 f"{path}, line {doubtful.index[0]}: {doubtful.iloc[0]!r} looks like a row of totals, but its numbers "
-                f"do not add up. Remove such rows, or give --text {name} if they are data."
+                f"do not add up. Remove such rows, or give --text {shlex.quote(name)} if they are data."
             )
     return cells.index[is_total]
 

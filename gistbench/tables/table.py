@@ -128,7 +128,7 @@ def read_file(
         if target and kind != CLASSES:
             labels = values[name := find_column(values, target, "--target")]
             if labels.dtype.kind == "O" and (kind or labels.dtype != "category"):
-                written = labels.astype(object).where(labels.notna(), "").set_axis(places).to_frame()
+                written = _blanked(labels.astype(object).where(labels.notna(), "").set_axis(places).to_frame(), missing)
                 if kind or is_quantity(WrittenColumn(file, written[name])):
                     numbers = typed(written, sep="\t", like=None, target=name, text=(), verbatim=())
                     values = values.assign(**{name: numbers[name]})
@@ -151,8 +151,7 @@ def read_file(
         refuse_missing_header(file, cells, cells.attrs["header_line"])
     # New rows need not have every column that the flag names for the training file.
     as_text = {find_column(cells, name, "--text") for name in text if like is None or _fitting(cells, name)}
-    blanked = cells.mask(cells.astype(str).isin([*map(str, missing)]), "") if missing else cells
-    rows = data_rows(file, blanked, like, as_text)
+    rows = data_rows(file, _blanked(cells, missing), like, as_text)
     verbatim = {_fitting(cells, name) or "" for name in drop}
     if to_predict and like is not None:
         verbatim |= {name for name in cells if name not in like}
@@ -225,6 +224,10 @@ def _named_like(table: pd.DataFrame, like: pd.DataFrame | None) -> pd.DataFrame:
         return table
     found = {_fitting(table, name): name for name in map(str, like.columns)}
     return table.rename(columns={old: new for old, new in found.items() if old not in like})
+
+
+def _blanked(cells: pd.DataFrame, missing: Sequence[str]) -> pd.DataFrame:
+    return cells.mask(cells.astype(str).isin([*map(str, missing)]), "") if missing else cells
 
 
 def _check_request(file: Path, sep: str | None, decimal: str | None, line: int | None, date_order: str | None) -> None:
