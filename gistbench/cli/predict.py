@@ -35,15 +35,21 @@ def run(args: argparse.Namespace) -> int:
     from gistbench._files import write_output
     from gistbench.harness.methods.names import resolve_method
     from gistbench.harness.running.prediction import predict_file, to_csv
-    from gistbench.models.catalogue import DEFAULT_MODEL
+    from gistbench.models.catalogue import DEFAULT_MODELS
 
     if args.output and args.output.resolve() in (args.train.resolve(), args.new.resolve()):
         raise UserError(f"--output {args.output} would replace an input file. Choose another name.")
     if args.output and args.output.suffix.lower() in (".xlsx", ".parquet"):
         raise UserError("Predictions are written as CSV. Give --output a name that ends in .csv.")
-    method = resolve_method(args.model or DEFAULT_MODEL, shared.model_options(args))
-    reading = shared.reading_options(args)
-    predictions = predict_file(method, args.train, args.new, args.target, args.drop, reading, shared.target_kind(args))
+    predictions = predict_file(
+        lambda kind: resolve_method(args.model or DEFAULT_MODELS[kind], shared.model_options(args), [kind]),
+        args.train,
+        args.new,
+        args.target,
+        args.drop,
+        shared.reading_options(args),
+        shared.target_kind(args),
+    )
     if args.output:
         write_output(args.output, to_csv(predictions).encode())
         logger.info("Wrote %d predictions to %s.", len(predictions), args.output)

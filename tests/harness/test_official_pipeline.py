@@ -6,6 +6,7 @@ import pytest
 
 from gistbench import load_results, tabarena_model
 from gistbench.harness.data.sources import Source
+from gistbench.harness.data.suites.catalogue import find_suite
 from gistbench.harness.data.suites.starter import STARTER
 from gistbench.harness.data.suites.tabarena import TABARENA
 from gistbench.tables.cleaning import ColumnCleaner
@@ -28,6 +29,15 @@ def test_our_score_is_the_official_pipelines(cli, write_checkpoint, tmp_path, na
     assert cli("run", "--datasets", name, "--splits", 1, "--model", checkpoint, "--members", 2)[0] == 0
     official = runpy.run_path(BENCHMARK)["official_errors"](checkpoint, 2, STARTER.obtain(name), 1, tmp_path)
     assert list(load_results()["metric_error"]) == pytest.approx(official, abs=1e-6)
+
+
+def test_our_rmse_is_the_official_pipelines(cli, tmp_path):
+    suite = find_suite("screen", "regression")
+    dataset = min(map(suite.obtain, suite.official_splits), key=lambda each: each.X.size)
+    flags = ("--task", "regression", "--datasets", dataset.name, "--splits", 1, "--members", 1)
+    assert cli("run", "screen", *flags, "--model", "gist-petrel")[0] == 0
+    official = runpy.run_path(BENCHMARK)["official_errors"]("gist-petrel", 1, dataset, 1, tmp_path)
+    assert list(load_results()["metric_error"]) == pytest.approx(official, rel=1e-4)
 
 
 def test_another_checkpoint_has_another_name_there(write_checkpoint):

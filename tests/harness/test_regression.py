@@ -1,3 +1,4 @@
+import io
 import pickle
 from pathlib import Path
 
@@ -229,3 +230,48 @@ def test_a_constant_target_is_predicted_and_a_missing_one_refused(name, prices, 
     np.testing.assert_allclose(model.fit(X, np.full(len(X), 0.1)).predict(X), 0.1)
     with pytest.raises(ValueError, match="not a finite number in 1 rows"):
         model.fit(X, y.mask(y.index == 3))
+
+
+def test_a_shipped_regressor_is_scored_as_make_model_predicts(cli):
+    assert cli(*TALENT, "--task", "all", "--splits", 1, "--model", "gist-petrel", "--members", 2)[0] == 0
+    results = load_results().set_index("dataset")
+    dataset = Source(find_suite("talent", "regression"), Path("talent")).load("boston")
+    (X_train, X_test), y_train = dataset.tables(0), dataset.y[dataset.splits[0].train]
+    model = make_model("gist-petrel", task="regression", members=2).fit(X_train, y_train)
+    stored = load_predictions().query("dataset == 'boston'")[["prediction", "quantile_0.1", "quantile_0.9"]]
+    expected = np.column_stack([model.predict(X_test), model.predict_quantiles(X_test, [0.1, 0.9])])
+    np.testing.assert_allclose(stored, expected, atol=0.1)
+    assert results.loc["boston", "crps"] < results.loc["boston", "metric_error"] < 1400
+    assert results.loc["wine", "digest"] == results.loc["boston", "digest"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "copies"),
+    [
+        ((), 1),
+        (("--model", "regressors.py:normal"), 1),
+        (("--model", "lightgbm-tuned", "--trials", 2), 1),
+        (("--model", "random-forest"), 2),
+    ],
+)
+def test_predict_writes_a_mean_and_an_interval_that_holds_four_new_rows_in_five(cli, flags, copies):
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame(rng.normal(size=(1400, 2)), columns=["area", "age"])
+    table["price"] = 5e5 + 1e4 * (3 * table["area"] + rng.normal(size=len(table)))
+    pd.concat([table[:400]] * copies).to_csv("known.csv", index=False)
+    table[400:].drop(columns="price").to_csv("new.csv", index=False)
+    status, out, err = cli("predict", "known.csv", "new.csv", "--target", "price", *flags)
+    answers, true = pd.read_csv(io.StringIO(out)), table["price"][400:].to_numpy()
+    assert (status, list(answers)) == (0, ["prediction", "quantile_0.1", "quantile_0.9"])
+    assert "taken for a quantity" in err
+    assert ("has one width" in err) == any(name in flags for name in ("lightgbm-tuned", "random-forest"))
+    assert root_mean_squared_error(true, answers["prediction"]) < 1.25e4
+    assert np.mean((answers["quantile_0.1"] <= true) & (true <= answers["quantile_0.9"])) == pytest.approx(
+        0.8, abs=0.06
+    )
+
+
+def test_predict_refuses_a_classifier_for_a_quantity(cli, prices):
+    prices[0].assign(price=prices[1]).to_csv("prices.csv", index=False)
+    status, out, err = cli("predict", "prices.csv", "prices.csv", "--target", "price", "--model", "gist-tabswift")
+    assert (status, out, "gist-tabswift does classification only" in err) == (2, "", True)

@@ -90,7 +90,7 @@ def factory(name: str, options: Options) -> Factory:
     try:
         with contextlib.redirect_stdout(sys.stderr):
             loaded = code.load()
-            made = [draft.build(kind)[-1] for kind in (TASK_NAMES if _takes_task(loaded) else [CLASSES])]
+            made = [draft.build(kind)[-1] for kind in TASK_NAMES if kind == CLASSES or _takes_task(loaded)]
             kinds = tuple(dict.fromkeys(map(_kind_of, made)))
     except (Exception, SystemExit) as error:
         cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"

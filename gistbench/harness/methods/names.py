@@ -11,7 +11,7 @@ from pathlib import Path
 from sklearn.pipeline import Pipeline
 
 from gistbench._errors import UserError
-from gistbench._targets import TASK_NAMES
+from gistbench._targets import TASK_NAMES, TargetKind
 from gistbench.harness.methods.conventional import CONVENTIONAL, conventional
 from gistbench.harness.methods.factories import factory
 from gistbench.harness.methods.method import Method, Options
@@ -70,16 +70,17 @@ def make_model(
     options = Options(
         members, device, trials, tune_seconds, archs, max_context, preprocessing, fine_tune_seconds, fine_tune_steps
     )
-    method = resolve_method(os.fspath(name), options)
-    method.require_any([target], os.fspath(name))
-    return method.build(target)
+    return resolve_method(os.fspath(name), options, [target]).build(target)
 
 
-def resolve_method(spec: str, options: Options) -> Method:
+def resolve_method(spec: str, options: Options, kinds: Sequence[TargetKind] = ()) -> Method:
+    """It must predict one of `kinds`, if any are given."""
     methods = resolve_methods([spec], options)
     if len(methods) > 1:
         raise UserError(f"{spec} holds several models: {', '.join(methods)}. Give the path of one checkpoint.")
-    return next(iter(methods.values()))
+    ((label, method),) = methods.items()
+    method.require_any(kinds, label)
+    return method
 
 
 def resolve_methods(specs: Sequence[str], options: Options) -> dict[str, Method]:

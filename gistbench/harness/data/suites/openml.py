@@ -44,7 +44,7 @@ _SILENT, _IDLE_CPU_S = 75, 0.002
 _Answer = TypeVar("_Answer")
 
 
-def openml_suite(name: str, kinds: Collection[TargetKind] = (CLASSES,)) -> Suite:
+def openml_suite(name: str, kinds: Collection[TargetKind]) -> Suite:
     """The lists of tasks are stored with the datasets, so that only the first use needs a network."""
     if not (match := NAME.fullmatch(name)):
         raise UserError(f"{name!r} needs the number of an OpenML task or suite, as in openml:31.")

@@ -34,7 +34,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
     pass
 
 
-_ROLES = {CLASSES: _Classifier, QUANTITY: _Regressor}
+_ROLES: dict[TargetKind, Any] = {CLASSES: _Classifier, QUANTITY: _Regressor}
 
 
 class Learner(BaseEstimator, ABC):
