@@ -9,6 +9,13 @@ from threadpoolctl import threadpool_info
 
 # Workers share the cores, where OpenMP's idle threads would spin in each other's way. It is read as torch loads.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Ray reads these on import, which any test of TabArena may bring about. The first keeps it on loopback.
+os.environ.update(
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_AUTH_MODE="token",
+    RAY_AUTH_TOKEN="of-these-tests",
+)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")

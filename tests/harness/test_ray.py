@@ -10,7 +10,7 @@ from pathlib import Path
 import cloudpickle
 import pytest
 
-from gistbench import load_results
+from gistbench import load_predictions, load_results
 from gistbench.harness.running import ray_executor
 from gistbench.harness.running.executors import Terms
 from gistbench.harness.running.ray_executor import RayExecutor
@@ -20,11 +20,6 @@ TWO = ("run", "--datasets", "wine,hepatitis", "--splits", 2)
 
 @pytest.fixture
 def ray(monkeypatch):
-    # Ray reads these on import. The first keeps it on loopback.
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_AUTH_MODE", "token")
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "of-these-tests")
     ray = pytest.importorskip("ray")
     monkeypatch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
     return ray
@@ -82,6 +77,14 @@ def test_a_run_outlives_a_node_and_needs_no_shared_file(cli, cluster, write_chec
     columns = ["dataset", "fold", "method", "digest", "metric_error", "failure"]
     assert load_results()[columns].equals(load_results("local")[columns])
     assert load_results()["status"].value_counts().to_dict() == {"ok": 10, "failed": 2}
+
+
+def test_a_quantitys_predictions_come_back_from_the_nodes(cli, cluster, customers):
+    command = ("run", "customers.csv", "--target", "balance", "--splits", 1, "--model", "gist-petrel", "--members", 1)
+    assert cli(*command, "--ray", cluster.address)[0] == 0
+    rows, (result,) = load_predictions(), load_results().itertuples()
+    assert ((rows["true"] - rows["prediction"]) ** 2).mean() ** 0.5 == pytest.approx(result.metric_error)
+    assert rows["true"].between(rows["quantile_0.1"], rows["quantile_0.9"]).mean() == result.coverage
 
 
 def test_a_dead_address_is_refused_at_once(cli, ray):
