@@ -40,6 +40,7 @@ _TITLES = {
     "held_out_gist": "Held-out loss, GIST prior",
     "held_out_regression": "Held-out loss, regression",
     "starter": "Error on starter",
+    "screen_rmse": "RMSE on screen, over the mean's",
 }
 
 
@@ -110,7 +111,7 @@ def show_scores(snapshot: Snapshot) -> dict[str, float]:
     if find_spec("matplotlib") is not None:
         from matplotlib.figure import Figure
 
-        figure, names = Figure(figsize=(14, 3.5), layout="constrained"), ["loss", *scores]
+        figure, names = Figure(figsize=(3.5 * (1 + len(scores)), 3.5), layout="constrained"), ["loss", *scores]
         for name, panel in zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True):
             for label, model in curves.items():
                 panel.plot(*zip(*model[name].items(), strict=True), label=label, marker="." * (name != "loss"))

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+SCORED_TABLES = 8
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -39,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--milestones", type=count, metavar="N", help="keep N evenly spaced checkpoints (default: the paper's six)")
     add("--score-every", type=count, metavar="STEPS", help="steps between scores (default: a twentieth, at least 250)")
-    add("--no-scores", action="store_true", help="skip the held-out and starter scores, and the curves")
+    add("--no-scores", action="store_true", help="skip the held-out and real tables' scores, and the curves")
 
 
 def starter_error(checkpoint: Path, arch: "Architecture", device: str) -> float:
@@ -57,10 +59,25 @@ def starter_error(checkpoint: Path, arch: "Architecture", device: str) -> float:
     return statistics.geometric_mean(max(error, ERROR_FLOOR) for error in errors)
 
 
+def screen_rmse(checkpoint: Path, arch: "Architecture", device: str) -> float:
+    """Likewise on a few of screen's regression tables, each over the error of predicting its mean."""
+    from gistbench.estimator.regressor import GistRegressor
+    from gistbench.harness.data.suite import QUANTITY_SCORING
+    from gistbench.harness.data.suites.screen import SCREEN
+
+    errors = []
+    for dataset in map(SCREEN.obtain, list(SCREEN.regression_splits)[:SCORED_TABLES]):
+        split, (train, test) = dataset.splits[0], dataset.tables(0)
+        model = GistRegressor(checkpoint, n_estimators=1, device=device, arch=arch).fit(train, dataset.y[split.train])
+        error = QUANTITY_SCORING.error(dataset.y[split.test], model.predict(test)[:, None])
+        errors.append(error / QUANTITY_SCORING.chance_error(dataset, split))
+    return statistics.geometric_mean(errors)
+
+
 def run(args: argparse.Namespace) -> int:
     # Before the heavy imports.
     keep_freed_memory()
-    from gistbench._targets import CLASSES
+    from gistbench._targets import CLASSES, QUANTITY
     from gistbench.models.architectures import find_architecture
     from gistbench.models.device import choose_device
     from training.hardware import start_hardware
@@ -92,17 +109,19 @@ def run(args: argparse.Namespace) -> int:
         if not hardware.is_leader:
             logging.disable(logging.INFO)
         planned = plan_run(request, hardware)
-        classifies = CLASSES in planned.recipe.kinds
-        probes: list[Probe] = [HeldOutLosses(planned.recipe, hardware.device), show_scores]
-        if classifies:
-            arch, device = planned.architecture, str(hardware.device)
-            probes.insert(1, lambda model: {"starter": starter_error(model.checkpoint, arch, device)})
+        by_kind = {CLASSES: ("starter", starter_error), QUANTITY: ("screen_rmse", screen_rmse)}
+        real = [by_kind[kind] for kind in planned.recipe.kinds]
+        probes: list[Probe] = [
+            HeldOutLosses(planned.recipe, hardware.device),
+            lambda model: {name: of(model.checkpoint, planned.architecture, str(hardware.device)) for name, of in real},
+            show_scores,
+        ]
         stop = train(planned, hardware, [] if args.no_scores else probes)
     if stop is not None:
         logger.info("Stopped and saved. The same command resumes.")
         return 128 + stop
     own_network = ["--arch", planned.roster["arch"]] if planned.architecture.origin else []
-    suite = ["starter"] if classifies else ["screen", "--task", "regression"]
+    suite = ["starter"] if CLASSES in planned.recipe.kinds else ["screen", "--task", "regression"]
     scoring = shlex.join(["gistbench", "run", *suite, "--model", str(request.out), *own_network])
     logger.info("Finished. To score the models: %s", scoring)
     return 0

@@ -31,7 +31,7 @@ class OwnNetwork(Network):
         super().__init__(sizes)
         self.module: Any = module
         vars(self).update(predicts_quantities=self._defines("quantiles"))
-        first = self.module.forward if CLASSES in self.kinds else self.module.quantiles
+        first: Any = self.module.forward if CLASSES in self.kinds else self.module.quantiles
         self.takes_cache = "cache" in inspect.signature(first).parameters
         paths = [path for path, parameter in self.named_parameters() if parameter.requires_grad]
         children = {name: rf"{re.escape(name)}\." for name, _ in module.named_children()}

@@ -86,11 +86,12 @@ def test_units_do_not_matter_and_a_constant_context_is_left_out():
 @pytest.mark.parametrize(("share", "columns"), [(1, []), (0.5, ["held_out_hard", "held_out_gist", "starter"])])
 def test_a_run_says_what_it_learnt_and_is_scored_on_that(cli, tmp_path, monkeypatch, share, columns):
     monkeypatch.setattr("training.probes.HELD_OUT_GROUPS", 2)
+    monkeypatch.setattr("gistbench.cli.train.SCORED_TABLES", 1)
     monkeypatch.setattr("gistbench.cli.train.starter_error", lambda *_: 1.0)
     assert cli("train", *SMALL, *SHORT, "--set", f"regression_share={share}", "--out", tmp_path)[0] == 0
     assert read_card(tmp_path / "final" / "gist-petrel.safetensors").training["regression_share"] == share
     header = (tmp_path / "scores" / "hard-petrel.csv").read_text().splitlines()[0]
-    assert set(header.split(",")) == {"step", "tables_seen", "held_out_regression", *columns}
+    assert set(header.split(",")) == {"step", "tables_seen", "held_out_regression", "screen_rmse", *columns}
 
 
 @pytest.mark.parametrize("arch", ["tabswift", "tabicl", "tabpfn", "swiftlet", f"{EXAMPLES}/own_network.py:Neighbours"])
