@@ -46,8 +46,7 @@ def _wrap(paragraph: str, lead: str = "") -> str:
 def _panels(table: Table) -> str:
     """Fit the width by folding the widest text; failing that, continue below, repeating the first column."""
     columns = table.columns
-    widths = [max([len(column.header) + _GAP, *map(len, column.cells)]) for column in columns]
-    folded = list(widths)
+    folded = [*map(_width, columns)]
     narrowest = {at: _narrowest(column) for at, column in enumerate(columns) if column.is_text}
     while sum(folded) + _GAP * (len(folded) - 1) > WIDTH:
         if not (foldable := [at for at, least in narrowest.items() if folded[at] > least]):
@@ -56,13 +55,18 @@ def _panels(table: Table) -> str:
     else:
         return _grid(columns, folded)
 
-    widths = [min(width, (WIDTH - _GAP) // 2) if at in narrowest else width for at, width in enumerate(widths)]
+    columns = table.deciding_first
+    widths = [min(_width(column), (WIDTH - _GAP) // 2) if column.is_text else _width(column) for column in columns]
     panels = [[0]]
     for at in range(1, len(columns)):
         if len(panels[-1]) > 1 and sum(widths[shown] + _GAP for shown in panels[-1]) + widths[at] > WIDTH:
             panels.append([0])
         panels[-1].append(at)
     return "\n\n".join(_grid([columns[at] for at in panel], [widths[at] for at in panel]) for panel in panels)
+
+
+def _width(column: Cells) -> int:
+    return max([len(column.header) + _GAP, *map(len, column.cells)])
 
 
 def _narrowest(column: Cells) -> int:

@@ -78,16 +78,17 @@ def _with_scores(study: Study, title: str, contests: list[Contest]) -> Table:
     if not rows:
         return Table(title, pd.DataFrame(), [text("Method", [])])
     data = pd.DataFrame(rows)
+    has_classes = bool((shared.datasets["problem_type"] != "regression").any())
     columns = [
         text("Method", data["method"]),
         *score_columns(data, shared),
-        numbers("Error", data["error"], ".4f", "min"),
+        *[numbers("Error", data["error"], ".4f", "min")] * has_classes,
         record_column(data),
         change_column(data),
         Cells("p", [p_text(p) for p in data["p_value"]]),
     ]
     kind = "log loss" if study.by_log_loss else "1 - AUC (binary), log loss (multiclass)"
-    caption = f"Error is the geometric mean over datasets of {kind} or relative RMSE. "
+    caption = f"Error is the geometric mean over datasets of {kind} or relative RMSE. " * has_classes
     caption += "Wins, losses, ties and the change, with its 95% interval, are against the control above."
     return Table(title, data, columns, caption + _reservations(contests))
 

@@ -68,7 +68,8 @@ def leaderboards(study: Study) -> Iterator[Table]:
             caption += " Cover. is the share of targets within the 80% interval."
         if ranking.shared.unverified:
             caption += f" The scores of {listed(ranking.shared.unverified)} do not record their data and splits."
-        if data["win_rate"].notna().any():
+        # Beside the spreads there is no room for it, and the paired table has it too.
+        if data["win_rate"].notna().any() and data["n_seeds"].max() == 1:
             columns.append(numbers("Win %", 100 * data["win_rate"], ".1f"))
             caption += " Win % is against the paired control, on these splits."
         yield ranked_table("Leaderboard", ranking, data, columns, caption)

@@ -117,7 +117,7 @@ class Study:
                 # Nobody asked for this comparison, so it must not stand in the way of the other tables.
                 self.contests = []
                 self.notes.append(str(ambiguity))
-        rows = rows[["suite", "method", "tuning", "arm", "n_parameters", "milestone", "problem_type"]]
+        rows = rows[["suite", "method", "tuning", "arm", "n_parameters", "milestone", "problem_type", "variant"]]
         rows = rows[rows["suite"].isin(self.suites)]
         self.notes += [*unnested_tuning(rows), *_compact_models(rows[rows["milestone"] != 1])]
         self.notes += edited_networks(model for each in self.suites.values() for model in each.models.values())
@@ -230,8 +230,9 @@ def _compact_models(rows: pd.DataFrame) -> list[str]:
     compact = rows[rows["arm"].notna() & (rows["n_parameters"] < COMPACT_BELOW)]
     if compact.empty:
         return []
+    names = compact["variant"].where(compact["variant"].notna(), compact["method"])
     sizes = dict.fromkeys(f"{size / 1e6:.2g}M" for size in compact["n_parameters"].agg(["min", "max"]))
     return [
         f"Compact models ({' to '.join(sizes)} parameters), far smaller than the paper's (8.2M and more): "
-        f"{listed(sorted(compact['method'].unique()), most=6)}."
+        f"{listed(sorted(names.unique()), most=6)}."
     ]

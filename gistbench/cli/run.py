@@ -133,7 +133,7 @@ def _print_leaderboard(plan: "Plan", folder: Path) -> None:
         results = results[results["task"].isin([task for dataset in plan.request.datasets for task in dataset.tasks])]
         # The leaderboard has an RMSE only as a share of the mean's.
         in_units = [dataset.problem_type for dataset in plan.request.datasets] == ["regression"]
-        report = build_report(Study(results), ["leaderboard"] + ["datasets"] * in_units)
+        report = build_report(Study(results, usual=()), ["leaderboard"] + ["datasets"] * in_units)
     except UserError as error:
         logger.info("There is no leaderboard: %s", error)
     else:

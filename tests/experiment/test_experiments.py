@@ -22,6 +22,9 @@ from gistbench.experiment.jobs import ModelJob, Timing
 from gistbench.experiment.plan import Schedule
 from gistbench.experiment.variants import Question, find_contenders
 from gistbench.experiment.work import Work
+from gistbench.harness.data.sources import Source
+from gistbench.harness.data.suites.catalogue import SUITES
+from gistbench.harness.data.suites.screen import SCREEN
 from gistbench.models.card import read_card
 from training.account import versions
 
@@ -254,6 +257,23 @@ def test_the_verdict_tells_what_training_gained_and_when_that_is_too_little(cli,
 
     assert "of gist by -30.0% from" in says(training_changes=(-0.2, -0.3))
     assert ["too little" in says(training_changes=(-0.2, -0.3), detectable=each) for each in (0.07, 0.08)] == [0, 1]
+
+
+@pytest.mark.parametrize(("task", "kinds"), [("regression", {"regression"}), ("all", {"regression", "multiclass"})])
+def test_a_task_chooses_the_training_and_the_tables(cli, ran, monkeypatch, task, kinds):
+    quantities = dict.fromkeys(list(SCREEN.regression_splits)[:2], 1)
+    tables = {name: Source(SCREEN.for_task("all")).load(name) for name in quantities}
+    tables["wine"] = Source(SUITES["starter"]).load("wine")
+    few = replace(SCREEN, official_splits={"wine": 1}, regression_splits=quantities, obtain=tables.__getitem__)
+    monkeypatch.setitem(SUITES, "screen", few)
+    small = {"min_rows": 40, "max_rows": 40, "max_features": 4, "steps": 3, "sizes.width": 8, "sizes.cell": 4}
+    found = gistbench.experiment(["hard", "gist"], task=task, settings=small, seeds=1, milestones=1, verbose=False)
+    assert set(found.results["problem_type"]) == kinds
+    assert found.comparisons["gist", "screen"].n_datasets == 1 + len(kinds)
+    again = json.loads(cli("report", "--results", found.folder, "--format=json")[1])
+    assert again["verdicts"] == found.verdicts
+    assert {row["step"] for row in again["tables"]["curves"]} == {0, 1, 3}
+    assert [row["metric"] for row in again["tables"]["crps"]] == ["RMSE", "CRPS"]
 
 
 def test_an_experiment_of_format_1_goes_on_with_its_network_and_its_metric(cli, ran):
