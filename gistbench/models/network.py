@@ -118,10 +118,6 @@ class Network(nn.Module):
         """Quantiles for a target of floats, and logits for one of whole numbers."""
         return (self.quantiles if y_context.is_floating_point() else self)(X, y_context, cache)
 
-    def outputs(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
-        """Quantiles for a target of floats, and logits for one of whole numbers."""
-        return (self.quantiles if y_context.is_floating_point() else self)(X, y_context, cache)
-
     def embed(self, X: Tensor, y_context: Tensor) -> Tensor:
         """(B, Q, E): what the head reads of each query."""
         linears = [each for each in self.modules() if isinstance(each, nn.Linear) and each.out_features == MAX_CLASSES]
