@@ -134,3 +134,21 @@ def test_a_quantity_has_folds_groups_periods_and_leaks(cli, customers, caplog):
     error, err = error_of(cli, table.assign(owed=-table["y"].round()), "--splits", 1)
     assert "'owed' alone predicts y" in err
     assert error < table["y"].std() / 2
+
+
+def test_one_target_as_classes_and_as_a_quantity_keeps_both_results(cli):
+    table = labelled(np.random.default_rng(7).normal(size=(80, 2)), np.arange(80) % 4)
+    error_of(cli, table, "--splits", 1)
+    error_of(cli, table, "--splits", 1, "--task", "regression")
+    assert set(load_results()["suite"]) == {"t.csv:y", "t.csv:y:regression"}
+
+
+@pytest.mark.parametrize("model", ["gist-swiftlet", "lightgbm"])
+@pytest.mark.parametrize("effect", [lambda at: at.dayofweek > 4, lambda at: at.hour < 8], ids=["weekend", "night"])
+def test_predict_sees_the_calendar_and_the_clock(cli, model, effect):
+    moments = pd.Timestamp("2024") + pd.to_timedelta(np.random.default_rng(4).integers(10**8, size=400), "s")
+    table = pd.DataFrame({"at": moments, "y": effect(moments)})
+    for name, rows in (("old.csv", table[:300]), ("new.csv", table[300:])):
+        rows.to_csv(name, index=False, date_format="%d.%m.%Y %H:%M")
+    assert cli("predict", "old.csv", "new.csv", "--target", "y", "--model", model, "--output", "out.csv")[0] == 0
+    assert np.mean(pd.read_csv("out.csv")["prediction"] == table["y"][300:].to_numpy()) > 0.95

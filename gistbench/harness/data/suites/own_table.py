@@ -67,6 +67,7 @@ def table_suite(
         f"{path.name}:{labels.name}"
         + (f":{regime}" if group or time else "")
         + (":distinct" if group_duplicates else "")
+        + (":regression" if kind == QUANTITY and not is_plainly_quantity(labels) else "")
     )
     counts = {dataset.name: len(splits)}
     return Suite(
