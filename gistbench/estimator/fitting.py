@@ -10,6 +10,7 @@ import numpy as np
 from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench.estimator.class_ensemble import ClassEnsemble
 from gistbench.estimator.ensemble import Ensemble
+from gistbench.estimator.few_rows import cloud_size, clouds
 from gistbench.estimator.levels import N_FOLDS, NO_FOLD
 from gistbench.estimator.members import (
     COLUMN_BUDGETS,
@@ -71,6 +72,19 @@ def fit_ensemble(
     divided = _rows_to_divide(strata, encoder.width, math.prod(regions), chosen, rng) if regions else contexts[0]
     pool = np.union1d(contexts, divided)
     encoder, normaliser, features = _preprocess(table, target.labels, pool, encoder, network, chosen, rng)
+    contexts = np.searchsorted(pool, contexts)
+    # The law of the target is all there is to know if it or the columns are constant.
+    can_learn = features.size > 0 and (target.values != target.values[0]).any()
+    if (
+        can_learn
+        and chosen.supervised
+        and target.kind == CLASSES
+        and (size := cloud_size(counts, chosen.max_context)) > 1
+    ):
+        # A few rows may agree in a column by chance, and its z-scores would then outweigh all the others'.
+        normaliser = replace(normaliser, limit=float(np.nanmax(np.abs(features))))
+        features, pool = clouds(features, size, rng), np.repeat(pool, size)
+        contexts = np.tile(np.arange(len(pool)), (len(contexts), 1))
 
     is_retuned = chosen.full and network.temperature == Network.temperature
     ensemble = partial(
@@ -82,11 +96,11 @@ def fit_ensemble(
         temperature=FULL_TEMPERATURE if is_retuned or target.kind == QUANTITY else network.temperature,
     )
     n_views, _, n_features = features.shape
-    if n_features == 0 or (target.values == target.values[0]).all():  # The target's law is then all there is to know.
+    if not can_learn:
         return ensemble(members=[], class_factors=counts)
     # Signs make members differ even where one column and a quantity leave nothing else to.
     n_variants = len(counts) if target.kind == CLASSES else 2
-    members = plan_members(np.searchsorted(pool, contexts), n_views, n_features, n_variants, rng)
+    members = plan_members(contexts, n_views, n_features, n_variants, rng)
     if network.reads_ranks:
         members = mirrored(members, rng)
     can_narrow = n_features > min(COLUMN_BUDGETS) and len(members) > n_views

@@ -115,6 +115,8 @@ class Normaliser:
     views: list[View]
     # Whether gaps are NaN again in the end. Principal components have none.
     keeps_gaps: bool = False
+    # Of any feature's size.
+    limit: float = np.inf
 
     @classmethod
     def fit(
@@ -148,7 +150,7 @@ class Normaliser:
             Z = np.hstack([Z[:, self.kept], self.projection(Z)])
         if not self.views:
             return np.empty((0, len(Z), 0), np.float32)
-        features = np.stack([view(Z) for view in self.views])
+        features = np.stack([view(Z) for view in self.views]).clip(-self.limit, self.limit)
         if self.keeps_gaps:
             gaps = self.standardiser.filled(X)[:, slice(None) if self.projection is None else self.kept]
             features[:, :, : gaps.shape[1]][:, gaps] = np.nan

@@ -15,7 +15,7 @@ from gistbench.tables.containers import Rows
 # A stratum's full weight is the least that this share of its rows, and so many of them, reach.
 FULL_SHARE, FULL_ROWS = 0.05, 10
 # In full weights. A heavier row is still one row's evidence, and a lighter one is mostly left out.
-HEAVIEST, NEGLIGIBLE = 10.0, 0.01
+HEAVIEST, NEGLIGIBLE = 3.0, 0.01
 # Counts are written out as up to this many rows, or this many for each row given.
 COUNTED_ROWS, COUNTED_REPEATS = 4096, 4
 

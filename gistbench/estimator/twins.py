@@ -23,7 +23,7 @@ from gistbench.estimator.target import Target
 # Twins are sought among so many rows and columns, within regions of so many rows, so that the time is linear.
 MAX_ROWS, MAX_COLUMNS, REGION_ROWS = 2**17, 128, 1024
 # A row's twins are the neighbours before the widest gap in their distances, if the next is this many times as far.
-JUMP, MAX_TWINS = 1.4, 64
+JUMP, MAX_TWINS, USUAL_REACH = 1.4, 64, 0.75
 # Twins mislead if they differ in the target by under this share of what the nearest other rows do. That must hold
 # by so many standard errors, and in so many sets.
 MAX_DIFFERENCE, EVIDENCE, MIN_SETS = 1 / 3, 2.0, 8
@@ -83,7 +83,7 @@ class Twins:
         is_kept[order[np.unique(found.sets[of_rows[order]], return_index=True)[1]]] = True
         if (np.bincount(target.strata, ~is_kept) <= MIN_REPEATS * np.bincount(target.strata)).all():
             return None
-        radii = JUMP * np.maximum(found.reach, np.median(found.reach)) + ROUNDING
+        radii = np.maximum(found.reach, np.median(found.reach)) + ROUNDING
         return cls(encoder, columns, normaliser, points, regions, radii), target.in_every_stratum(is_kept)
 
     def has_twin(self, frame: pd.DataFrame) -> np.ndarray:
@@ -125,6 +125,8 @@ def _near_sets(distances: np.ndarray) -> Neighbours:
     nearest = np.sort(np.partition(distances, most, axis=1)[:, : most + 1], axis=1)
     jumps = nearest[:, 1:] / nearest[:, :-1]
     reach = np.where(jumps.max(axis=1) >= JUMP, nearest[np.arange(len(nearest)), jumps.argmax(axis=1)], 0)
+    # Where the gap is slight, some rows miss it or see it too early. They reach as far as most do.
+    reach = reach.clip(min=np.quantile(reach, USUAL_REACH))
     links = distances <= np.minimum.outer(reach, reach)
     sets = connected_components(sparse.csr_array(links), directed=False)[1]
     stranger = np.where(sets[:, None] == sets, np.inf, distances).argmin(axis=1)
