@@ -4,13 +4,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from analysis.report import breakdown_tables, curve_tables, noise_tables, pair_tables, ranking_tables, record_tables
+from analysis.report import (
+    breakdown_tables,
+    curve_tables,
+    noise_tables,
+    pair_tables,
+    probe_tables,
+    ranking_tables,
+    record_tables,
+)
 from analysis.report.document import Document, Table
 from analysis.report.reliability import reliability
 from analysis.report.study import Study
 from analysis.stats.scores import Shared
 from analysis.wording import listed
 from gistbench._errors import UserError
+from gistbench._probes import PROBES_SUITE
 
 _A_PAIR = "a pair with a complete dataset: name one with --compare A B"
 _A_RANKING = "a dataset that every method completed: finish the run, or choose methods with --model"
@@ -31,6 +40,7 @@ _MILESTONES = (
     "or `run --model` a training run's checkpoints folder"
 )
 _TIMES = "results with times or calibration errors, as `gistbench run` stores them"
+_PROBES = "scores at every dose of a probe: finish `gistbench run probes`"
 
 # In the order of a full report.
 TABLES = {
@@ -38,6 +48,9 @@ TABLES = {
     "log-loss": Item(pair_tables.log_loss, "Comparison", "a pair with log losses on binary datasets: score it again"),
     "crps": Item(pair_tables.crps, "Comparison", "a pair that gives quantiles: run both with --task regression"),
     "generators": Item(breakdown_tables.generators, "Comparison", "a pair on the suite synthetic"),
+    "skills": Item(probe_tables.skills, "Probes", f"a pair, named with --compare A B, and its {_PROBES}"),
+    "probes": Item(probe_tables.losses, "Probes", _PROBES),
+    "doses": Item(probe_tables.doses, "Probes", _PROBES, folded=True),
     "curves": Item(curve_tables.curves, "Learning curves", _MILESTONES, folded=True),
     "gain": Item(curve_tables.gains, "Learning curves", _MILESTONES),
     "equal-cost": Item(curve_tables.equal_cost, "Learning curves", f"unequal costs, and {_MILESTONES}"),
@@ -61,7 +74,8 @@ TABLES = {
     "provenance": Item(record_tables.provenance, "Provenance", folded=True),
     "splits": Item(record_tables.splits, "Splits"),
 }
-_SHORT = ["paired", "log-loss", "crps", "generators", "curves", "gain", "equal-cost", "noise", "seeds", "attribution"]
+_SHORT = ["paired", "log-loss", "crps", "generators", "skills", "probes"]
+_SHORT += ["curves", "gain", "equal-cost", "noise", "seeds", "attribution"]
 _FULL = [name for name in TABLES if name != "splits"]
 
 
@@ -79,11 +93,15 @@ def build_report(study: Study, names: Sequence[str] = (), full: bool = False) ->
     for name in names:
         if not tables[name] and not (name == "paired" and study.contests):
             if (need := TABLES[name].needs) == _A_RANKING:
+                if study.has_only_probes:
+                    raise UserError("Probes rank no methods. Give --table probes, or run another suite.")
                 study.every_ranking[0].shared.require_some()
             if need:
                 raise UserError(f"The {name} table needs {need}.")
             notes.append(f"The {name} table is empty.")
-    if not names and not study.contests and not study.rankings:
+    if not names and PROBES_SUITE in study.suites and not tables["probes"]:
+        notes.append(f"The probes table needs {_PROBES}.")
+    if not names and not study.contests and not study.rankings and not study.has_only_probes:
         study.every_ranking[0].shared.require_some()
     coverage = {key: shared for parts in tables.values() for table in parts for key, shared in table.coverage.items()}
     if any(TABLES[name].needs == _A_RANKING for name in chosen):
@@ -92,18 +110,22 @@ def build_report(study: Study, names: Sequence[str] = (), full: bool = False) ->
                 notes.append(f"There is no ranking on {ranking.scope}. It needs {_A_RANKING}.")
                 coverage |= ranking.coverage
     if "paired" in chosen and study.contests and not study.deciding:
-        notes.append(
-            "There is no verdict: synthetic tasks never decide. Score the models on real tables, as in screen."
-        )
+        which = "probes" if study.has_only_probes else "synthetic tasks"
+        notes.append(f"There is no verdict: {which} never decide. Score the models on real tables, as in screen.")
     notes += [warning for contest in study.contests for warning in contest.pair.warnings()]
     notes += _gaps(coverage)
     return Report(
         study=study,
-        verdicts=study.contests if "paired" in chosen else [],
+        verdicts=[each for each in study.contests if each.suite != PROBES_SUITE and "paired" in chosen],
         tables={name: parts for name, parts in tables.items() if parts or names},
         notes=list(dict.fromkeys(notes)),
         is_full=full and not names,
     )
+
+
+def paper_tables(study: Study) -> list[str]:
+    of_probes = [name for name in ("skills", "probes") if any(TABLES[name].build(study))]
+    return ["paired"] * bool(study.deciding) + ["leaderboard"] * (not study.has_only_probes) + of_probes
 
 
 def _gaps(coverage: dict[tuple[str, str], Shared]) -> Iterator[str]:

@@ -1,10 +1,8 @@
-"""The figures of a report, their look and their files. Nothing uses pyplot, so no display is needed."""
+"""The figures of a report, and their files."""
 
-import io
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -20,47 +18,20 @@ from scipy.spatial.distance import cdist
 from scipy.stats import studentized_range
 
 from analysis.report.curve_tables import curves_by_suite
+from analysis.report.look import COLOURS, FAINT, INK, SOFT, STYLE, Plot, shortened
 from analysis.report.pair_tables import differences_of
+from analysis.report.probe_panels import panels
 from analysis.report.ranking_tables import costs_of
 from analysis.report.reliability import reliability
 from analysis.report.study import Contest, Ranking, Study, titled
 from analysis.stats.inference import ALPHA
-from analysis.wording import printable
 
-INK, SOFT, FAINT = "#1f2328", "#6e7781", "#c9ced4"
-# Okabe and Ito's colours stay apart for colour-blind readers.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#f0e442")
-STYLE: dict[Any, Any] = {
-    "font.size": 9,
-    "text.parse_math": False,  # a name may hold dollar signs
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": FAINT,
-    "figure.constrained_layout.use": True,
-    "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
-    "svg.hashsalt": "gistbench",  # the same results give the same file
-}
-_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 _GAIN, _LOSS = COLOURS[:2]
 _WIDTH, _ROW = 5.6, 0.2  # inches
 # More rows than these would not fit on a page.
 _MOST_NAMED = 40
 # The places for numbered discs, across and up the axes. Each is a little larger than a disc.
 _PLACES = (20, 10)
-
-
-@dataclass(frozen=True)
-class Plot:
-    table: str  # the table that it belongs beside
-    title: str
-    caption: str
-    figure: Figure
-
-    def render(self, suffix: str) -> bytes:
-        buffer = io.BytesIO()
-        with matplotlib.rc_context(STYLE):
-            self.figure.savefig(buffer, format=suffix, dpi=200, metadata=_UNDATED[suffix])
-        return buffer.getvalue()
 
 
 def save_plots(plots: Sequence[Plot], folder: Path) -> list[Path]:
@@ -75,17 +46,12 @@ def save_plots(plots: Sequence[Plot], folder: Path) -> list[Path]:
     return paths
 
 
-def shortened(name: str, most: int = 36) -> str:
-    """Cut from the middle: names of related runs differ at their ends."""
-    name = printable(name)
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
-
-
 def draw_figures(study: Study, tables: set[str] | None = None) -> list[Plot]:
     """Every figure that the results allow, or those that belong beside `tables`."""
     painters = {
         "differences": (plot for contest in study.deciding for plot in _differences(contest)),
         "curves": (_learning_curves(suite, data) for suite, data in curves_by_suite(study)),
+        "doses": panels(study),
         "leaderboard": (plot for ranking in study.rankings for plot in _critical_difference(ranking)),
         "reliability": _reliability(study),
         "costs": (plot for ranking in study.rankings for plot in _error_against_time(ranking)),

@@ -6,8 +6,9 @@ from pathlib import Path
 import jinja2
 
 from analysis.report.contents import TABLES, Report
-from analysis.report.figures import Plot, draw_figures
+from analysis.report.figures import draw_figures
 from analysis.report.formats import verdict_heading
+from analysis.report.look import Plot
 from analysis.report.pair_tables import FLOOR_TEXT
 
 

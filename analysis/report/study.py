@@ -15,11 +15,12 @@ from analysis.stats.variants import edited_networks, find_variant
 from analysis.stats.verdict import PairedComparison
 from analysis.wording import counted, listed
 from gistbench._errors import UserError
+from gistbench._probes import PROBES_SUITE
 
 DEFAULT_ARMS = ("hard", "gist")
 # A model is at home on its own prior, so this suite is shown by generator and gives no verdict.
 SYNTHETIC = "synthetic"
-NEVER_DECIDE = (SYNTHETIC,)
+NEVER_DECIDE = (SYNTHETIC, PROBES_SUITE)
 # Just under the paper's smallest network, TabSwift, whose 8.20M is a rounded figure (D.1).
 COMPACT_BELOW = 8e6
 
@@ -133,6 +134,10 @@ class Study:
     def deciding(self) -> list[Contest]:
         return [contest for contest in self.contests if contest.suite not in NEVER_DECIDE]
 
+    @property
+    def has_only_probes(self) -> bool:
+        return list(self.suites) == [PROBES_SUITE]
+
     def in_log_loss(self, suite: str, methods: Sequence[str]) -> Scores | None:
         """None unless the results hold it for each of the methods."""
         rows = self.suites[suite].rows
@@ -185,7 +190,8 @@ class Study:
     @cached_property
     def every_ranking(self) -> list[Ranking]:
         suites = [suite for suite in self.suites if suite not in NEVER_DECIDE or not self.deciding]
-        return [ranking for suite in suites for ranking in self._rankings_of(suite)]
+        # A rank over the probes would only reflect how many there are of each kind.
+        return [ranking for suite in suites if suite != PROBES_SUITE for ranking in self._rankings_of(suite)]
 
     def _rankings_of(self, suite: str) -> Iterator[Ranking]:
         sides = [side for each in self.contests if each.suite == suite for side in (each.pair.a, each.pair.b)]

@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis.report.figures import COLOURS, FAINT, INK, STYLE, Plot, shortened
+from analysis.report.look import COLOURS, FAINT, INK, STYLE, Plot, shortened
 from analysis.variance.findings import WHOLE, setting_name
 
 _HEAD = "Prediction head"

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--arch", help="petrel (the default), swiftlet, tabswift, tabicl, tabpfn or FILE.py:CLASS")
     add("--init", metavar="MODEL", help="branch every variant from this model, and not from scratch")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all, as in steps=500; repeat")
-    suites = "screen (the default), starter, synthetic, or a suite that has been fetched"
+    suites = "screen (the default), starter, probes, synthetic, or a suite that has been fetched"
     add("--suite", nargs="+", action="extend", default=[], metavar="S", help=suites)
     add_task_argument(parser)
     add("--splits", type=count, metavar="N", help="score the first N splits of each dataset (default: by time)")

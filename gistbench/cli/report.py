@@ -29,6 +29,9 @@ TABLES = [
     "log-loss",
     "crps",
     "generators",
+    "skills",
+    "probes",
+    "doses",
     "curves",
     "gain",
     "equal-cost",
@@ -98,14 +101,15 @@ def run(args: argparse.Namespace) -> int:
     if args.compare and len(args.compare) < 2:
         raise UserError("--compare needs at least two names: the control, then what to judge against it.")
     require_packages("analysis")
-    from analysis.report.contents import build_report
+    from analysis.report.contents import build_report, paper_tables
     from gistbench.cli.report_inputs import study_of
 
-    if style == "csv":
-        tables = tables or ["paired" if args.compare else "leaderboard"]
     paths = [BUNDLED, *(args.results or [])] if args.bundled else args.results or [Path("results")]
     study, caveats = study_of(args, paths)
-    tables = tables or (["paired"] * bool(study.deciding) + ["leaderboard"]) * (style == "latex")
+    if style == "csv" and not tables:
+        of_pairs, of_methods = ("skills", "probes") if study.has_only_probes else ("paired", "leaderboard")
+        tables = [of_pairs if args.compare else of_methods]
+    tables = tables or (paper_tables(study) if style == "latex" else [])
     write_report(replace(build_report(study, tables, full=style == "html"), caveats=caveats), study, style, args.output)
     if style == "text" and not tables and not study.contests:
         logger.info("For a verdict on two methods, add --compare A B.")

@@ -31,7 +31,8 @@ def _shard(text: str) -> tuple[int, int]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     suites = (
-        "starter (the default), screen, synthetic, tabarena, talent, beyondarena, openml:ID, or a file, as for predict"
+        "starter (the default), screen, probes, synthetic, tabarena, talent, beyondarena, openml:ID, "
+        "or a file, as for predict"
     )
     add("suite", nargs="?", default="starter", metavar="SUITE", help=suites)
     models = f"{shared.MODEL_HELP}. LABEL=NAME renames it. Repeat for several"
@@ -133,7 +134,8 @@ def _print_leaderboard(plan: "Plan", folder: Path) -> None:
         results = results[results["task"].isin([task for dataset in plan.request.datasets for task in dataset.tasks])]
         # The leaderboard has an RMSE only as a share of the mean's.
         in_units = [dataset.problem_type for dataset in plan.request.datasets] == ["regression"]
-        report = build_report(Study(results, usual=()), ["leaderboard"] + ["datasets"] * in_units)
+        study = Study(results, usual=())
+        report = build_report(study, ["probes"] if study.has_only_probes else ["leaderboard"] + ["datasets"] * in_units)
     except UserError as error:
         logger.info("There is no leaderboard: %s", error)
     else:

@@ -163,7 +163,7 @@ def _contenders(question: Question, command: str) -> list[Contender]:
 
 
 def _find_suites(names: Sequence[str], task: str) -> list[Suite]:
-    """Real tables first. Synthetic tasks never decide, so alone they are joined by the default suite."""
+    """Real tables first. Probes and synthetic tasks never decide, so alone they are joined by the default suite."""
     suites = {suite.name: suite for suite in (find_suite(name, task) for name in names)}
     if not suites.keys() - {*NEVER_DECIDE}:
         suites[DEFAULT_SUITE] = find_suite(DEFAULT_SUITE, task)

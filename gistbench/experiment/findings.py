@@ -14,6 +14,7 @@ from analysis.report.document import Document
 from analysis.report.formats import to_json, to_text
 from analysis.report.study import Study
 from analysis.stats.verdict import PairedComparison
+from gistbench._probes import PROBES_SUITE
 from gistbench.experiment.plan import RESULTS
 from gistbench.harness.results.experiments import Experiment
 from gistbench.harness.results.loading import load_results
@@ -24,6 +25,8 @@ _TABLES = (
     "log-loss",
     "crps",
     "generators",
+    "skills",
+    "probes",
     "curves",
     "gain",
     "equal-cost",
@@ -87,7 +90,9 @@ class Findings:
         if study := self.study:
             names = tables or [name for name in _TABLES if not full and any(TABLES[name].build(study))]
             report = build_report(study, names, full)
-        unjudged = [(name, suite) for name in self.left_out for suite in self._experiment.suites]
+        unjudged = [
+            (name, suite) for name in self.left_out for suite in self._experiment.suites if suite != PROBES_SUITE
+        ]
         return replace(report, caveats=self._experiment.notes, unjudged=unjudged)
 
     def __str__(self) -> str:

@@ -25,6 +25,7 @@ def test_the_suites_have_the_papers_sizes():
     assert sizes == {
         "starter": (15, 75),
         "screen": (118, 590),
+        "probes": (518, 518),
         "synthetic": (240, 2400),
         "tabarena": (38, 594),
         "talent": (200, 1000),
