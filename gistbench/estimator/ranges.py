@@ -6,7 +6,7 @@ from scipy.special import ndtri
 N_STRETCHES = 32
 # In deviations of the column: how little a quarter of its stretches would span if all were as narrow, and how little
 # any two in a row may. A normal column has 2.7 and 0.16.
-MIN_BULK, MIN_PAIR = 0.02, 1e-6
+MIN_BULK, MIN_PAIR = 1e-3, 1e-7
 # Of its size. Closer values differ by rounding alone, as 0.3 and 0.1 + 0.2 do.
 DUST = 1e-14
 MAX_KNOTS = 4096

@@ -24,6 +24,9 @@ from gistbench.estimator.target import Target
 MAX_ROWS, MAX_COLUMNS, REGION_ROWS = 2**17, 128, 1024
 # A row's twins are the neighbours before the widest gap in their distances, if the next is this many times as far.
 JUMP, MAX_TWINS, USUAL_REACH = 1.4, 64, 0.75
+# Unless nearly all rows have twins, the usual gap must be this wide. Where rows are merely uneven in their distances,
+# the network sees both near and far neighbours in its context, and learns what each is worth.
+NEARLY_ALL, PLAIN_JUMP = 0.85, 4.0
 # Twins mislead if they differ in the target by under this share of what the nearest other rows do. That must hold
 # by so many standard errors, and in so many sets.
 MAX_DIFFERENCE, EVIDENCE, MIN_SETS = 1 / 3, 2.0, 8
@@ -128,6 +131,9 @@ def _near_sets(distances: np.ndarray) -> Neighbours:
     # Where the gap is slight, some rows miss it or see it too early. They reach as far as most do.
     reach = reach.clip(min=np.quantile(reach, USUAL_REACH))
     links = distances <= np.minimum.outer(reach, reach)
+    has_twin = links.any(axis=1)
+    if has_twin.any() and has_twin.mean() < NEARLY_ALL and np.median(jumps.max(axis=1)[has_twin]) < PLAIN_JUMP:
+        links[:] = False
     sets = connected_components(sparse.csr_array(links), directed=False)[1]
     stranger = np.where(sets[:, None] == sets, np.inf, distances).argmin(axis=1)
     return Neighbours(np.unique(sets, return_index=True)[1][sets], stranger, reach * links.any(axis=1))
