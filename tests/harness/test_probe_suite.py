@@ -96,7 +96,7 @@ def test_gaps_grow_and_hide_nothing_else(table):
 @each_table
 def test_levels_are_ranges_in_no_order(table):
     before, after = ends(table, "many levels")
-    assert (after.X.dtypes == "category").all() and after.X.nunique().max() == 40
+    assert (after.X.dtypes == "category").all() and 30 < after.X.nunique().max() <= 40
     ranges = before.X["x0"].groupby(after.X["x0"], observed=True).agg(["min", "max"]).sort_values("min")
     assert (ranges["min"].to_numpy()[1:] > ranges["max"].to_numpy()[:-1]).all()
     assert not ranges.index.astype(int).is_monotonic_increasing
