@@ -135,8 +135,7 @@ def _reliability(study: Study) -> Iterator[Plot]:
             axes = figure.subplots()
             axes.axline((1, 1), slope=1, color=SOFT, linewidth=0.7, linestyle="--")
             for (name, curve), colour in zip(curves[first:], COLOURS, strict=False):
-                look = {"color": colour, "markersize": 3, "linewidth": 1.2, "label": f" {shortened(name)}"}
-                axes.plot(curve["stated"], curve["observed"], "o-", **look)
+                axes.plot(curve["stated"], curve["observed"], "o-", color=colour, ms=3, label=f" {shortened(name)}")
             axes.set(xlabel=table.columns[1].header, ylabel=table.columns[2].header)
             axes.legend(frameon=False, loc="upper left")
             yield Plot("reliability", table.title, f"A calibrated method follows the diagonal. {table.caption}", figure)

@@ -24,14 +24,15 @@ _ESCAPES = {
 }
 # What LaTeX's default fonts can set. Any other character would stop the run, so it appears as its code point.
 _ACCENTED = "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ"
-_LINE_LETTERS = 90  # about how many fit across 5.5 inches in \small
+_LINE_LETTERS = 96  # about how many fit across 5.5 inches in \footnotesize
 _LONGEST_UNWRAPPED = 36
 # A tabular cannot break across pages.
 _MOST_LINES = 45
+_BETWEEN = "\n\\medskip\n"
 
 
 def to_latex(document: Document) -> str:
-    return "\n".join(_table(table) for table in document.every_table)
+    return _BETWEEN.join(_table(table) for table in document.every_table)
 
 
 def _table(table: Table) -> str:
@@ -39,7 +40,7 @@ def _table(table: Table) -> str:
     about = _escape(f"{table.title}. {table.caption}")
     comment = textwrap.fill(about, 100, initial_indent="% ", subsequent_indent="% ")
     parts = [_tabular(panel, rows) for panel in _panels(table.columns) for rows in _pages(panel)]
-    return f"{comment}\n" + "\n\\medskip\n".join(parts)
+    return f"{comment}\n" + _BETWEEN.join(parts)
 
 
 def _width(column: Cells) -> int:
@@ -69,7 +70,7 @@ def _pages(columns: list[Cells]) -> list[list[int]]:
 def _tabular(columns: list[Cells], rows: list[int]) -> str:
     sides = "".join("l" if column.is_text else "r" for column in columns)
     lines = [
-        rf"\noindent{{\small\setlength{{\tabcolsep}}{{4pt}}\begin{{tabular}}{{{sides}}}",
+        rf"\noindent{{\footnotesize\setlength{{\tabcolsep}}{{4pt}}\begin{{tabular}}{{{sides}}}",
         r"\toprule",
         " & ".join(_wrapped(column.header) for column in columns) + r" \\",
         r"\midrule",

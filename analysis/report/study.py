@@ -41,7 +41,7 @@ class Ranking:
 
     @property
     def part(self) -> str:
-        return ", ".join(filter(None, [self.task, self.stage is not None and f"stage {self.stage}"]))
+        return ", ".join(filter(None, [self.task, None if self.stage is None else f"stage {self.stage}"]))
 
     @property
     def scope(self) -> str:
@@ -216,11 +216,13 @@ class Study:
 
 
 def _by_task(scores: Scores) -> dict[str | None, Scores]:
-    """Together, unless some method has only one task, and would take the other from all the rest."""
+    """A method with only one task would take the other from all the rest. Then each task is also ranked alone."""
     rows, tasks = scores.rows, tasks_of(scores.rows)
-    if (tasks[rows["milestone"] != 1].groupby(rows["method"]).nunique() == tasks.nunique()).all():
+    has_all = tasks[rows["milestone"] != 1].groupby(rows["method"]).nunique() == tasks.nunique()
+    if has_all.all():
         return {None: scores}
-    return {str(task): Scores(part) for task, part in rows.groupby(tasks)}
+    parts = {"all tasks": rows[rows["method"].isin(has_all.index[has_all])]} if has_all.sum() > 1 else {}
+    return {task: Scores(part) for task, part in [*parts.items(), *rows.groupby(tasks)]}
 
 
 def titled(title: str, where: str) -> str:

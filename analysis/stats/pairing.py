@@ -67,8 +67,12 @@ class Pair:
         Not so for one run that is scored in two ways, nor for checkpoints of two networks, named by their labels.
         """
         a, b = self.a, self.b
-        if not (a["arm"] and b["arm"]) or min(len(a.runs), len(b.runs)) > 1:
+        if min(len(a.runs), len(b.runs)) > 1:
             return False
+        if not (a["arm"] and b["arm"]):
+            # Blends, fine-tuned and imported models have no arm, but two of one network are still two runs.
+            is_alike = all(a[name] == b[name] for name in ("arch", "n_parameters"))
+            return bool(is_alike and a["weights"] and b["weights"] and a["weights"] != b["weights"])
         is_one_run = list(a.runs) == list(b.runs) and all(a[name] == b[name] for name in TRAINING)
         return not is_one_run and (bool(self.varied) or a["arch"] == b["arch"])
 

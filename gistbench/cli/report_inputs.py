@@ -29,7 +29,7 @@ def study_of(args: argparse.Namespace, paths: Sequence[Path]) -> tuple[Study, li
     metrics = {args.metric} if args.metric else {each.metric if each else "auc" for each in found}
     usual: Sequence[str] = DEFAULT_ARMS
     if len(experiments) == 1 and not args.compare:
-        usual = experiments[0].judged
+        usual = [name for name in experiments[0].judged if results["variant"].isin([renamed.get(name, name)]).any()]
         if not args.model and args.table != ["splits"] and len(judged := experiments[0].judged_rows(results)):
             results = judged
     names, usual = ([renamed.get(name, name) for name in each] for each in (args.compare or [], usual))
@@ -105,7 +105,7 @@ def _ours(paths: Sequence[Path], chosen: Sequence[str], suite: str | None) -> tu
 
 
 def _variants(results: pd.DataFrame, chosen: Sequence[str]) -> tuple[pd.DataFrame, dict[str, str]]:
-    models, labels, variants, renamed = identities(results), {}, {}, {}
+    models, labels, variants, renamed = identities(results), dict[str, str](), dict[str, str](), dict[str, str]()
     for text in chosen:
         require_variant(models, text)
         variant = find_variant(models, text)

@@ -1,5 +1,7 @@
 """A verdict claims no more than its evidence holds."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -9,6 +11,11 @@ from analysis.stats.paired import paired_comparison
 
 HARD, GIST = {"arm": "hard"}, {"arm": "gist", "shift": -0.2}
 LUCKY = {"arm": "hard", "shift": -0.2}
+
+
+def blend(*weights, **columns):
+    settings = {"kind": "blend", "parts": [{"weights": each} for each in weights]}
+    return {"arch": "petrel+swiftlet", "provenance": json.dumps({"settings": settings}), **columns}
 
 
 @pytest.mark.parametrize(
@@ -21,8 +28,9 @@ LUCKY = {"arm": "hard", "shift": -0.2}
         ({"a": HARD, "b": LUCKY | {"recipe": "r2"}}, ("r1", "r2")),
         ({"a": HARD, "b": LUCKY | {"arch": "tabicl"}}, ("arch=tabswift", "arch=tabicl")),
         ({"a": HARD, "b": GIST, "c": GIST | {"train_seed": 1}}, ("a", "gist")),
+        ({"a": blend("h1", "h2"), "b": blend("g1", "g2", shift=-0.2)}, ("a", "b")),
     ],
-    ids=["arms", "labels", "no gap", "seeds", "recipes", "networks", "one against several"],
+    ids=["arms", "labels", "no gap", "seeds", "recipes", "networks", "one against several", "blends"],
 )
 def test_one_seed_cannot_tell_two_ways_of_training_apart(simulate, runs, names):
     result = paired_comparison(simulate(runs), *names)
@@ -36,6 +44,11 @@ def test_one_seed_cannot_tell_two_ways_of_training_apart(simulate, runs, names):
 def test_other_checkpoints_still_get_a_verdict(simulate, other):
     result = paired_comparison(simulate({"a": HARD, "b": other}), "a", "b")
     assert (result.outcome, "these checkpoints only" in result.verdict) == ("better", True)
+
+
+def test_the_same_weights_scored_in_two_ways_get_a_verdict(simulate):
+    results = simulate({"a": blend("g1", "g2"), "b": blend("g1", "g2", shift=-0.2)})
+    assert paired_comparison(results, "a", "b").outcome == "better"
 
 
 @pytest.mark.parametrize("n_pairs", [3, 5])

@@ -97,7 +97,7 @@ def test_a_classifier_does_not_take_regression_from_the_others(table, trio):
     results = as_regression(trio, trio["dataset"] >= "table-08")
     results = results[(results["method"] != "hard-t") | (results["problem_type"] != "regression")]
     boards = table(results, "leaderboard").groupby("ranked_on")["n_datasets"].agg(list)
-    assert boards.to_dict() == {"classification": [8, 8, 8], "regression": [4, 4]}
+    assert boards.to_dict() == {"all tasks": [12, 12], "classification": [8, 8, 8], "regression": [4, 4]}
 
 
 def test_crps_can_tell_apart_what_rmse_cannot(table, simulate):
