@@ -40,7 +40,7 @@ class Identity:
         on_card = {name: card.get(name) for name in ("step", "code", "code_digest")}
         on_card |= {name: training.get(name) for name in ("arm_code", "tables_seen", "command")}
         on_card["network_code"] = settings.get("network_code")  # as it was scored; `code_digest` is as it was trained
-        parts = settings["parts"] if settings.get("kind") == "blend" else [settings]
+        parts = settings.get("parts", []) if settings.get("kind") == "blend" else [settings]
         on_card["weights"] = [part["weights"] for part in parts if "weights" in part] or None
         on_card["train_seconds"] = training.get("own_seconds", training.get("seconds"))
         facts |= {name: value for name, value in on_card.items() if facts.get(name) is None}
