@@ -74,8 +74,8 @@ TABLES = {
     "provenance": Item(record_tables.provenance, "Provenance", folded=True),
     "splits": Item(record_tables.splits, "Splits"),
 }
-_SHORT = ["paired", "log-loss", "crps", "generators", "skills", "probes"]
-_SHORT += ["curves", "gain", "equal-cost", "noise", "seeds", "attribution"]
+SHORT = ["paired", "log-loss", "crps", "generators", "skills", "probes"]
+SHORT += ["curves", "gain", "equal-cost", "noise", "seeds", "attribution"]
 _FULL = [name for name in TABLES if name != "splits"]
 
 
@@ -146,5 +146,5 @@ def _short(study: Study) -> list[str]:
     # The leaderboard has an RMSE only as a share.
     in_units = single and any((each.datasets["problem_type"] == "regression").any() for each in study.suites.values())
     has_seeds = any(contest.result.n_seeds > 1 for contest in study.contests)
-    usual = [name for name in _SHORT if has_seeds or name != "noise"]
+    usual = [name for name in SHORT if has_seeds or name != "noise"]
     return [*usual, "leaderboard"] + ["datasets"] * in_units + ["costs"] * single

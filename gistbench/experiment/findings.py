@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.report.contents import TABLES, build_report
+from analysis.report.contents import SHORT, TABLES, build_report
 from analysis.report.document import Document
 from analysis.report.formats import to_json, to_text
 from analysis.report.study import Study
@@ -20,20 +20,7 @@ from gistbench.harness.results.experiments import Experiment
 from gistbench.harness.results.loading import load_results
 
 # Those of them that the results allow.
-_TABLES = (
-    "paired",
-    "log-loss",
-    "crps",
-    "generators",
-    "skills",
-    "probes",
-    "curves",
-    "gain",
-    "equal-cost",
-    "noise",
-    "paired-breakdown",
-    "leaderboard",
-)
+_TABLES = [*(name for name in SHORT if name not in ("seeds", "attribution")), "paired-breakdown", "leaderboard"]
 
 
 @dataclass(frozen=True)
