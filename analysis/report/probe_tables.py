@@ -44,7 +44,7 @@ def losses(study: Study) -> Iterator[Table]:
     columns = [text("Probe", probes["probe"])]
     for name, own in data.groupby("method"):
         columns.append(intervals(str(name), own.set_index("probe").reindex(probes["probe"]), "loss", "+.1f", scale=100))
-    full_doses = [f"{row.dose:,} {PROBES[row.probe].unit}" for row in probes.itertuples()]
+    full_doses = [PROBES[row.probe].wording.format(f"{row.dose:,}") for row in probes.itertuples()]
     columns += [numbers("Tables", probes["n_tables"], ".0f"), text("Full dose", full_doses)]
     caption = (
         f"How far the error rises from no dose to the full one, in {UNIT}, with uncorrected 95% intervals over tables "

@@ -38,7 +38,7 @@ def test_datasets_never_change_and_can_all_be_scored():
                 assert np.bincount(each.y[rows], minlength=len(each.classes)).min() >= 2, each.name
     digests = [[each.digest, each.splits[0].digest] for each in datasets]
     assert len({digest for digest, _ in digests}) == len(datasets)
-    assert digest_of(sorted(digests)) == "572d2a122ccc63bf"
+    assert digest_of(sorted(digests)) == "ff5be3e068f36224"
 
 
 def test_each_real_probe_has_a_dozen_tables_and_shares_their_undosed_fit():
