@@ -78,7 +78,7 @@ def plan_trial(
     rows = rows[draw_contexts(strata[rows], class_quotas(counts, most), 1, rng)[0]]
 
     frame, folds = table.take(rows), rng.permutation(len(rows)) % N_FOLDS
-    encoder = ensemble.encoder.relearned(frame, target.labels[rows], folds)
+    encoder = ensemble.encoder.relearned(frame, target.averaged[rows], folds)
     quotas = class_quotas(np.bincount(strata[rows]), len(ensemble.members[0].sampled().rows))
     contexts = draw_contexts(strata[rows], quotas, len(ensemble.members), rng)
     without = replace(

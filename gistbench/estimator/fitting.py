@@ -71,7 +71,7 @@ def fit_ensemble(
     regions = chosen.regions(len(target))
     divided = _rows_to_divide(strata, encoder.width, math.prod(regions), chosen, rng) if regions else contexts[0]
     pool = np.union1d(contexts, divided)
-    encoder, normaliser, features = _preprocess(table, target.labels, pool, encoder, network, chosen, rng)
+    encoder, normaliser, features = _preprocess(table, target, pool, encoder, network, chosen, rng)
     contexts = np.searchsorted(pool, contexts)
     # The law of the target is all there is to know if it or the columns are constant.
     can_learn = features.size > 0 and (target.values != target.values[0]).any()
@@ -129,7 +129,7 @@ def _rows_to_divide(
 
 def _preprocess(
     table: Rows,
-    labels: np.ndarray,
+    target: Target,
     pool: np.ndarray,
     encoder: Encoder,
     network: Network,
@@ -142,13 +142,13 @@ def _preprocess(
         # Levels are learned from rows outside the contexts too: that is how a long table helps a short context.
         rows = sample_of(np.arange(table.n_rows), table.n_columns, rng)
         folds[rows] = rng.permutation(len(rows)) % N_FOLDS
-        encoder = encoder.with_means(table.take(rows), labels[rows], folds[rows])
+        encoder = encoder.with_means(table.take(rows), target.averaged[rows], folds[rows])
     rows = sample_of(pool, table.n_columns, rng)
-    known = labels[rows] if chosen.supervised else None
+    known = target.labels[rows] if chosen.supervised else None
     X = encoder(table.take(rows), folds[rows])
     if chosen.full:
         max_flags = 0 if network.reads_gaps else chosen.max_features - encoder.width
-        repairs = Repairs.fit(X, labels[rows], max_flags)
+        repairs = Repairs.fit(X, target.labels[rows], max_flags)
         encoder, X = replace(encoder, repairs=repairs), repairs(X)
     normaliser = Normaliser.fit(X, known, chosen.max_features, network.reads_gaps, rng, powers=not network.reads_ranks)
     blocks = np.split(pool, range(table.block_rows, len(pool), table.block_rows))

@@ -25,13 +25,13 @@ def are_means_better(codes: np.ndarray, labels: np.ndarray) -> bool:
 
 
 def _own_label_matters(n_seen: int, labels: np.ndarray) -> bool:
-    sizes = np.bincount(labels)
+    sizes = np.array([len(labels) / 2]) if labels.dtype.kind == "f" else np.bincount(labels)
     return sizes[sizes > 0].min() < MANY_ROWS * n_seen
 
 
 def level_means(codes: np.ndarray, labels: np.ndarray, folds: np.ndarray, n_levels: int) -> np.ndarray:
     """(N_FOLDS + 1) x n_levels: the value of each level for the rows of each fold, whose own labels it leaves out."""
-    target = _class_scores(codes, labels, n_levels)[labels]
+    target = labels if labels.dtype.kind == "f" else _class_scores(codes, labels, n_levels)[labels]
     cells, shape = folds * n_levels + codes, (N_FOLDS + 1, n_levels)
     counts, sums = (np.bincount(cells, w, np.prod(shape)).reshape(shape) for w in (None, target - target.mean()))
     left_out = _own_label_matters(int(np.count_nonzero(counts.sum(axis=0))), labels)

@@ -15,7 +15,7 @@ from gistbench._targets import even_levels
 from gistbench.estimator.ensemble import Advance, Ensemble
 from gistbench.estimator.inference import Inference
 from gistbench.estimator.members import Member
-from gistbench.estimator.ranges import is_crushed, rank_knots, ranked
+from gistbench.estimator.ranges import Scale
 from gistbench.estimator.regions import Zoom
 from gistbench.estimator.smoother import Smoother
 from gistbench.estimator.trend import Trend
@@ -24,7 +24,9 @@ from gistbench.estimator.trend import Trend
 LEVELS = even_levels(64)
 # Where the smoother's left-out error is under these shares of the target's deviation, every member, or every other
 # one, predicts what it leaves over.
-NEARLY_EXACT, CLOSE = 0.08, 0.38
+NEARLY_EXACT, CLOSE = 0.1, 0.4
+# From so many rows it is surer of its kernel, and this is close enough, for a lone member too.
+LONG_ROWS, CLOSE_IF_LONG = 2048, 0.65
 MIN_SMOOTHED_ROWS = 12
 # The deviation of a trend's continuation, as a share of it.
 TREND_DOUBT = 0.15
@@ -40,31 +42,6 @@ def at_levels(quantiles: np.ndarray, levels: np.ndarray) -> np.ndarray:
         return np.repeat(quantiles, len(levels), axis=1)
     scores = ndtri(even_levels(quantiles.shape[1]))
     return make_interp_spline(scores, quantiles, k=1, axis=1, check_finite=False)(ndtri(levels))
-
-
-@dataclass(frozen=True)
-class Scale:
-    """Standard scores that no change of units can move, or normal scores where those would crush the values."""
-
-    unit: float
-    mean: float
-    deviation: float
-    knots: np.ndarray | None = None
-
-    @classmethod
-    def fit(cls, y: np.ndarray) -> Self:
-        unit = float(np.ldexp(1.0, np.frexp(np.abs(y).max())[1] - 1))
-        if np.ptp(y / unit) == 0:
-            return cls(1.0, float(y[0]), 0.0)
-        return cls(unit, float((y / unit).mean()), float((y / unit).std()), rank_knots(y) if is_crushed(y) else None)
-
-    def scores(self, y: np.ndarray) -> np.ndarray:
-        return (y / self.unit - self.mean) / (self.deviation or 1) if self.knots is None else ranked(y, self.knots)
-
-    def values(self, scores: np.ndarray) -> np.ndarray:
-        if self.knots is None:
-            return (scores * self.deviation + self.mean) * self.unit
-        return np.interp(scores, self.scores(self.knots), self.knots / self.unit) * self.unit
 
 
 @dataclass(frozen=True)
@@ -87,19 +64,30 @@ class QuantileEnsemble(Ensemble):
         """With a smoother for some members to start from, if it fits closely."""
         if not self.members or len(self.labels) < MIN_SMOOTHED_ROWS:
             return self
-        smoother, left_out = Smoother.fit(self.features[0], self.labels, rng)
-        if (error := np.sqrt(np.mean(np.square(self.labels - left_out)) / self.labels.var())) > CLOSE:
+        smoother, left_out = Smoother.fit(self.features[0], self.labels, self._coded, rng)
+        error, is_long = np.std(self.labels - left_out) / self.labels.std(), len(self.labels) >= LONG_ROWS
+        if error > (CLOSE_IF_LONG if is_long else CLOSE):
             return self
+        is_for_all = error < NEARLY_EXACT or (is_long and len(self.members) == 1)
         members = [
-            member.with_column(self.features.shape[2]) if error < NEARLY_EXACT or index % 2 else member
+            member.with_column(self.features.shape[2]) if is_for_all or index % 2 else member
             for index, member in enumerate(self.members)
         ]
         return replace(self, smoother=smoother, features=_beside(self.features, left_out), members=members)
 
+    @property
+    def _coded(self) -> np.ndarray:
+        """The features that are codes of over two levels."""
+        columns, kept = self.encoder.columns, self.normaliser.standardiser.kept
+        coded = [at for at, column in enumerate(columns) if len(column.levels) > 2 and at not in self.encoder.means]
+        return np.flatnonzero(
+            np.isin(kept if self.normaliser.projection is None else kept[self.normaliser.kept], coded)
+        )
+
     def with_rows(self, features: np.ndarray, labels: np.ndarray) -> Self:
         scores, smoother = self.scale.scores(labels), None
         if self.smoother:
-            smoother, left_out = Smoother.fit(features[0], scores, np.random.default_rng(0))
+            smoother, left_out = Smoother.fit(features[0], scores, self._coded, np.random.default_rng(0))
             features = _beside(features, left_out)
         return replace(self, features=features, labels=scores, smoother=smoother, trend=None)
 

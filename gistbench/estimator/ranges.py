@@ -1,5 +1,8 @@
 """Columns whose range would erase them: beside 1e16, the z-scores of ordinary values are all one number."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -38,3 +41,28 @@ def ranked(column: np.ndarray, knots: np.ndarray) -> np.ndarray:
 
 def _evenly(ordered: np.ndarray, most: int) -> np.ndarray:
     return ordered[np.linspace(0, len(ordered) - 1, min(most, len(ordered))).round().astype(int)]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Of a target: standard scores that no change of units can move, or normal scores where those would crush the values."""
+
+    unit: float
+    mean: float
+    deviation: float
+    knots: np.ndarray | None = None
+
+    @classmethod
+    def fit(cls, y: np.ndarray) -> Self:
+        unit = float(np.ldexp(1.0, np.frexp(np.abs(y).max())[1] - 1))
+        if np.ptp(y / unit) == 0:
+            return cls(1.0, float(y[0]), 0.0)
+        return cls(unit, float((y / unit).mean()), float((y / unit).std()), rank_knots(y) if is_crushed(y) else None)
+
+    def scores(self, y: np.ndarray) -> np.ndarray:
+        return (y / self.unit - self.mean) / (self.deviation or 1) if self.knots is None else ranked(y, self.knots)
+
+    def values(self, scores: np.ndarray) -> np.ndarray:
+        if self.knots is None:
+            return (scores * self.deviation + self.mean) * self.unit
+        return np.interp(scores, self.scores(self.knots), self.knots / self.unit) * self.unit

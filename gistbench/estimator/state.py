@@ -20,11 +20,12 @@ from gistbench.estimator.ensemble import Ensemble
 from gistbench.estimator.inference import Inference
 from gistbench.estimator.members import Member
 from gistbench.estimator.preprocessing import Encoder, Normaliser
-from gistbench.estimator.quantile_ensemble import QuantileEnsemble, Scale
+from gistbench.estimator.quantile_ensemble import QuantileEnsemble
+from gistbench.estimator.ranges import Scale
 from gistbench.estimator.regions import Regions
 from gistbench.estimator.repairs import Repairs
 from gistbench.estimator.scaling import Projection, Standardiser, View
-from gistbench.estimator.smoother import Smoother
+from gistbench.estimator.smoother import Levels, Smoother
 from gistbench.estimator.trend import Trend
 from gistbench.estimator.twins import Twins
 from gistbench.models.architectures import Architecture
@@ -162,6 +163,7 @@ _FIELDS: dict[str, Callable[..., Any]] = {
     "scale": Scale,
     "trend": Trend,
     "smoother": Smoother,
+    "levels": Levels,
 }
 
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import column_or_1d
 
 from gistbench._errors import UserError
 from gistbench._targets import CLASSES, QUANTITY, TargetKind
+from gistbench.estimator.ranges import Scale
 from gistbench.estimator.relevance import rank_bins
 from gistbench.tables.targets import FEWEST_ROWS, is_plainly_quantity
 
@@ -34,6 +35,11 @@ class Target:
     def labels(self) -> np.ndarray:
         """The classes, or bins of the quantity, for finding the columns and levels that tell of it."""
         return self.values if self.kind == CLASSES else rank_bins(self.values, N_BINS)
+
+    @cached_property
+    def averaged(self) -> np.ndarray:
+        """What levels take their means of: the classes, or the quantity's standard scores."""
+        return self.values if self.kind == CLASSES else Scale.fit(self.values).scores(self.values)
 
     @cached_property
     def strata(self) -> np.ndarray:

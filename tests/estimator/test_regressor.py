@@ -144,9 +144,9 @@ def test_regions_blends_and_pickles_keep_each_rows_answer():
 
 
 def test_the_smoother_is_a_gaussian_process_and_leaves_each_row_out():
-    smoother, left_out = Smoother.fit(X[:40], Y[:40], np.random.default_rng(0))
+    smoother, left_out = Smoother.fit(X[:40], Y[:40], [], np.random.default_rng(0))
     smooth, linear, noise = smoother.dials
-    kernel = smooth * Matern(np.sqrt(3) / smoother.scales, nu=1.5) + linear / 3 * DotProduct(0)
+    kernel = smooth * Matern(np.sqrt(3) / smoother.scales, nu=1.5) + linear * DotProduct(0)
     oracle = GaussianProcessRegressor(kernel, alpha=noise + MIN_NOISE, optimizer=None)
     assert_allclose(smoother(X[:40], X[40:50]), oracle.fit(X[:40], Y[:40]).predict(X[40:50]), atol=1e-5)
     assert_allclose(left_out[0], oracle.fit(X[1:40], Y[1:40]).predict(X[:1]), atol=1e-5)
