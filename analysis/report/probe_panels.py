@@ -13,7 +13,7 @@ from analysis.report.study import Study
 from gistbench._probes import PROBES
 
 # Two narrow figures stand side by side on a wide page, and can still be read on a phone.
-_WIDTH, _ROW, _ACROSS = 4.6, 1.55, 2
+_WIDTH, _ROW, _ACROSS = 4.6, 1.65, 2
 _LINES = ("-", "--", ":")
 
 
@@ -37,10 +37,11 @@ def _figure(data: pd.DataFrame, probes: Sequence[str], looks: dict[str, tuple[st
             low, high = (100 * (own["error"].iloc[0] + own[end]) for end in ("loss_low", "loss_high"))
             axes.fill_between(steps, low, high, color=colour, alpha=0.18, linewidth=0)
             (lines[str(method)],) = axes.plot(steps, 100 * own["error"], f"o{line}", color=colour, markersize=3)
-        axes.set_title(probe.capitalize(), loc="left", fontsize=9, fontweight="bold")
+        axes.set_title(probe.capitalize(), loc="left", fontsize=9, fontweight="bold", pad=4)
         axes.set_xticks(steps, [f"{dose:,}" for dose in PROBES[probe].doses])
         axes.set_xlabel(PROBES[probe].unit)
-        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    figure.set_layout_engine("constrained", h_pad=0.08)
     figure.supylabel(UNIT, fontsize=9)
     names = [shortened(name, 28) for name in lines]
     figure.legend(list(lines.values()), names, loc="outside upper center", ncols=2, frameon=False)

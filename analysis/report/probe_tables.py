@@ -43,7 +43,9 @@ def losses(study: Study) -> Iterator[Table]:
     probes = data.drop_duplicates("probe")
     columns = [text("Probe", probes["probe"])]
     for name, own in data.groupby("method"):
-        columns.append(intervals(str(name), own.set_index("probe").reindex(probes["probe"]), "loss", "+.1f", scale=100))
+        columns.append(
+            intervals(str(name), own.set_index("probe").reindex(probes["probe"]), "loss", "+z.0f", scale=100)
+        )
     full_doses = [PROBES[row.probe].wording.format(f"{row.dose:,}") for row in probes.itertuples()]
     columns += [numbers("Tables", probes["n_tables"], ".0f"), text("Full dose", full_doses)]
     caption = (
@@ -82,14 +84,14 @@ def skills(study: Study) -> Iterator[Table]:
         | {"sentence": _sentence(each) if each.is_detected else None}
         for each in family
     )
-    findings = []
+    findings: list[tuple[str, str]] = []
     for (a, b), of_pair in data.groupby(["a", "b"], sort=False):
         detected = of_pair.dropna(subset="sentence").sort_values("excess_loss", key=abs, ascending=False)
         none = ("all", f"{b} and {a} differ detectably on none of {counted(len(of_pair), 'probe')}.")
         findings += list(zip(detected["probe"], detected["sentence"], strict=True)) or [none]
     probes, sentences = zip(*findings, strict=True)
     caption = (
-        f"Errors are in {UNIT}. Tests and 95% intervals are corrected as one family of {len(family)} (Bonferroni). "
+        f"Tests and 95% intervals are corrected as one family of {len(family)} (Bonferroni). "
         "Probes say where two methods differ, and never decide which is better."
     )
     yield Table("Skills that differ", data, [text("Probe", probes), text("Finding", sentences)], caption)
@@ -103,8 +105,9 @@ def _sentence(contrast: Contrast) -> str:
     verb = "gains less" if theirs[-1] < theirs[0] and ours[-1] < ours[0] else "suffers more"
     sentence = (
         f"{weaker} {verb} from {contrast.probe} than {stronger}, by {100 * abs(contrast.excess.mean):.1f} points "
-        f"[{low:.1f}, {high:.1f}] at the average dose. Its error goes from {ours[0]:.0f} to {ours[-1]:.0f}, "
-        f"against {theirs[0]:.0f} to {theirs[-1]:.0f}"
+        f"[{low:.1f}, {high:.1f}] at the average dose. "
+        f"Its error goes from {ours[0]:.0f} to {ours[-1]:.0f}% of chance's, "
+        f"against {theirs[0]:.0f} to {theirs[-1]:.0f}%"
     )
     if (ours <= theirs).all():
         sentence += ", so it stays ahead, and had more to lose"

@@ -54,8 +54,8 @@ def response(shared: Shared, runs: Sequence[str], probe: str) -> Response:
 
 def responses(scores: Scores, sides: Mapping[str, Sequence[str]]) -> dict[tuple[str, str], Response]:
     """By probe and side, on the tables that the sides share. One that cannot do a probe at all holds back no other."""
-    views = {(name,): scores.shared(runs) for name, runs in sides.items()}
-    found = {}
+    views: dict[tuple[str, ...], Shared] = {(name,): scores.shared(runs) for name, runs in sides.items()}
+    found: dict[tuple[str, str], Response] = {}
     for probe in PROBES:
         able = tuple(name for name in sides if whole_tables(views[name,], probe))
         if able and able not in views:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gistbench._targets import CLASSES, QUANTITY
+from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench.harness.data.dataset import ENCODERS, Dataset, build_dataset
 from gistbench.harness.data.splits import Split
 from gistbench.harness.data.suite import FLOAT32_SCORING, Suite
@@ -23,7 +23,7 @@ def packaged_suite(name: str, folder: Path, n_splits: int, split: Callable[[np.n
     def read(dataset: str) -> Dataset:
         # The default parser of pandas 2 may be off in the last bit of a float, which would reach the digest.
         table = pd.read_csv(files[dataset], engine="pyarrow", keep_default_na=False, na_values=[""])
-        kind = QUANTITY if dataset in of_quantities else CLASSES
+        kind: TargetKind = QUANTITY if dataset in of_quantities else CLASSES
         labels = table.pop("target").astype(float if kind == QUANTITY else str)
         table = table.astype(dict.fromkeys(table.select_dtypes(exclude="number"), "category"))
         return build_dataset(dataset, table, labels, split(ENCODERS[kind](labels)[0]), kind)
