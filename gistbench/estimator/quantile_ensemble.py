@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from gistbench.estimator.inference import Inference
 from gistbench.estimator.members import Member
 from gistbench.estimator.ranges import Scale
 from gistbench.estimator.regions import Zoom
+from gistbench.estimator.scaling import inverse_yeo_johnson, most_normal_power, yeo_johnson
 from gistbench.estimator.smoother import Smoother
 from gistbench.estimator.trend import Trend
 
@@ -28,6 +29,8 @@ NEARLY_EXACT, CLOSE = 0.1, 0.4
 # From so many rows it is surer of its kernel, and this is close enough, for a lone member too.
 LONG_ROWS, CLOSE_IF_LONG = 2048, 0.65
 MIN_SMOOTHED_ROWS = 12
+# A skewed target is tried under a power too, if the error is within so many times that. The power is this far from 1.
+WORTH_A_POWER, MIN_BEND, MAX_BEND = 1.25, 0.2, 0.9
 # The deviation of a trend's continuation, as a share of it.
 TREND_DOUBT = 0.15
 # A least or greatest value that so many rows have is a bound, as zero is for a count.
@@ -44,14 +47,23 @@ def at_levels(quantiles: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return make_interp_spline(scores, quantiles, k=1, axis=1, check_finite=False)(ndtri(levels))
 
 
+class Smoothing(NamedTuple):
+    # Of the rows that were left out, as a share of the target's deviation.
+    error: float
+    power: float
+    smoother: Smoother
+    left_out: np.ndarray
+
+
 @dataclass(frozen=True)
 class QuantileEnsemble(Ensemble):
-    """`labels` are the scale's scores. With a smoother, its value is one more column of `features`, the last."""
+    """`labels` are the scale's scores under Yeo and Johnson's `power`. A smoother's value is the last of `features`."""
 
     scale: Scale
     bounds: tuple[float, float]
     trend: Trend | None = None
     smoother: Smoother | None = None
+    power: float = 1.0
 
     @classmethod
     def of(cls, labels: np.ndarray, **others: object) -> Self:
@@ -64,16 +76,26 @@ class QuantileEnsemble(Ensemble):
         """With a smoother for some members to start from, if it fits closely."""
         if not self.members or len(self.labels) < MIN_SMOOTHED_ROWS:
             return self
-        smoother, left_out = Smoother.fit(self.features[0], self.labels, self._coded, rng)
-        error, is_long = np.std(self.labels - left_out) / self.labels.std(), len(self.labels) >= LONG_ROWS
-        if error > (CLOSE_IF_LONG if is_long else CLOSE):
+        is_long, tries = len(self.labels) >= LONG_ROWS, [self._smoothing(self.features[0], self.labels, 1.0, rng)]
+        close = CLOSE_IF_LONG if is_long else CLOSE
+        # Half-way to the most normal power suits effects that multiply, as on prices.
+        if tries[0].error < WORTH_A_POWER * close and abs(bend := (most_normal_power(self.labels) - 1) / 2) > MIN_BEND:
+            tries.append(self._smoothing(self.features[0], self.labels, 1 + np.clip(bend, -MAX_BEND, MAX_BEND), rng))
+        error, power, smoother, left_out = min(tries, key=lambda each: each.error)
+        if error > close:
             return self
         is_for_all = error < NEARLY_EXACT or (is_long and len(self.members) == 1)
         members = [
             member.with_column(self.features.shape[2]) if is_for_all or index % 2 else member
             for index, member in enumerate(self.members)
         ]
-        return replace(self, smoother=smoother, features=_beside(self.features, left_out), members=members)
+        features, labels = _beside(self.features, left_out), yeo_johnson(self.labels, power)
+        return replace(self, smoother=smoother, power=power, features=features, labels=labels, members=members)
+
+    def _smoothing(self, X: np.ndarray, scores: np.ndarray, power: float, rng: np.random.Generator) -> Smoothing:
+        smoother, left_out = Smoother.fit(X, yeo_johnson(scores, power), self._coded, rng)
+        error = np.std(scores - inverse_yeo_johnson(left_out, power)) / (scores.std() or 1)
+        return Smoothing(float(error), float(power), smoother, left_out)
 
     @property
     def _coded(self) -> np.ndarray:
@@ -87,9 +109,9 @@ class QuantileEnsemble(Ensemble):
     def with_rows(self, features: np.ndarray, labels: np.ndarray) -> Self:
         scores, smoother = self.scale.scores(labels), None
         if self.smoother:
-            smoother, left_out = Smoother.fit(features[0], scores, self._coded, np.random.default_rng(0))
+            *_, smoother, left_out = self._smoothing(features[0], scores, self.power, np.random.default_rng(0))
             features = _beside(features, left_out)
-        return replace(self, features=features, labels=scores, smoother=smoother, trend=None)
+        return replace(self, features=features, labels=yeo_johnson(scores, self.power), smoother=smoother, trend=None)
 
     def views(self, frame: pd.DataFrame) -> np.ndarray:
         return self._views_and_trend(frame)[0]
@@ -106,6 +128,7 @@ class QuantileEnsemble(Ensemble):
         for member, answers in zip(self.members, self._answers(inference, views), strict=True):
             scores += (answers + self._start(member, views)[:, None]) / len(self.members)
             advance(len(frame))
+        scores = inverse_yeo_johnson(scores, self.power)
         centre, beyond = scores.mean(axis=1, keepdims=True), beyond[:, None]
         spread = self.temperature * (scores - centre) + TREND_DOUBT * np.abs(beyond) * ndtri(LEVELS)
         return self.scale.values(centre + beyond + spread).clip(*self.bounds)

@@ -45,7 +45,7 @@ def _evenly(ordered: np.ndarray, most: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Scale:
-    """Of a target: standard scores that no change of units can move, or normal scores where those would crush the values."""
+    """Of a target: standard scores that no change of units can move, or normal scores where those would crush it."""
 
     unit: float
     mean: float

@@ -78,6 +78,12 @@ def yeo_johnson(X: np.ndarray, power: np.ndarray | float) -> np.ndarray:
     return _power_of_logs(np.sign(X) * np.log1p(np.abs(X)), power)
 
 
+def inverse_yeo_johnson(Z: np.ndarray, power: float) -> np.ndarray:
+    """For a power between 0 and 2, where every number has an inverse."""
+    own = np.where(Z < 0, 2 - power, power)
+    return np.sign(Z) * np.expm1(np.log1p(own * np.abs(Z)) / own)
+
+
 def _power_of_logs(signed_logs: np.ndarray, power: np.ndarray | float) -> np.ndarray:
     # Both branches of Yeo-Johnson, and their limits at the powers 0 and 2, in one expression.
     return signed_logs * exprel(np.abs(signed_logs) + (power - 1) * signed_logs)

@@ -160,3 +160,10 @@ def test_fine_tuning_teaches_a_network_that_knows_nothing(random_checkpoint, mon
     )
     assert tuned.fine_tune_steps_ > 0
     assert rmse(Y[300:], tuned.predict(X[300:])) < 0.8 * rmse(Y[300:], plain.predict(X[300:]))
+
+
+def test_effects_that_multiply_are_fitted_under_a_power():
+    y = np.exp(X[:, 0] / 2 + X[:, 1] / 2)
+    regressor = GistRegressor().fit(X[:300], y[:300])
+    assert regressor._parts[0].ensemble.power < 0.8
+    assert np.median(np.abs(regressor.predict(X[300:]) / y[300:] - 1)) < 0.01
