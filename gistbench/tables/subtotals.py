@@ -94,24 +94,27 @@ def _numbers(cells: pd.Series) -> np.ndarray:
 
 def _sum_up(numbers: np.ndarray, is_suspect: np.ndarray, is_term: np.ndarray, is_mean: bool) -> np.ndarray:
     """Which suspects hold the sum or mean of the rows up to their neighbour, in columns where most of them do."""
-    at, is_counted = np.flatnonzero(is_suspect), is_term[:, None] & ~np.isnan(numbers)
-    terms, claimed = np.where(is_counted, numbers, 0), numbers[at]
-    running = np.pad(np.cumsum([terms, np.abs(terms), is_counted, terms != 0], axis=1), ((0, 0), (1, 0), (0, 0)))
-    spread = np.array(
-        [column[rows].std() if rows.any() else 0 for column, rows in zip(terms.T, is_counted.T, strict=True)]
-    )
-    is_proven = np.zeros(len(at), bool)
+    claimed, terms = numbers[is_suspect], np.where(is_term[:, None], numbers, np.nan)
+
+    def by_block(values: np.ndarray, how: str) -> np.ndarray:
+        blocks = pd.DataFrame(values).groupby(is_suspect.cumsum())
+        return blocks.agg(how).reindex(range(len(claimed) + 1)).to_numpy(np.float64)
+
+    # The slack allows for rounding.
+    if is_mean:
+        # A trend or an outlier makes a whole column's spread so wide that any row would pass for a mean.
+        summary, slack = by_block(terms, "mean"), 0.05 * by_block(terms, "std")
+    else:
+        # Terms of both signs may sum to little, however many there are.
+        summary = by_block(terms, "sum")
+        slack = 1e-3 * np.fmax(np.abs(summary), np.sqrt(by_block(np.square(terms), "sum")))
+    counts, is_proven = by_block(np.abs(terms) > 0, "sum"), np.zeros(len(claimed), bool)
     # The block above each suspect, and the block below.
-    for start, stop in ((np.r_[0, at[:-1]], at), (at, np.r_[at[1:], len(numbers)])):
-        total, size, n_terms, n_nonzero = running[:, stop] - running[:, start]
-        # Either allows for rounding.
-        if is_mean:
-            fits = np.abs(claimed - total / n_terms.clip(1)) < 0.05 * spread
-        else:
-            fits = (np.abs(claimed - total) <= 1e-3 * size) & (claimed != 0)
+    for side in (slice(-1), slice(1, None)):
+        fits, n_nonzero = (np.abs(claimed - summary[side]) < slack[side]) & (is_mean | (claimed != 0)), counts[side]
         is_telling = fits & (n_nonzero > 1)
         columns = is_telling.mean(axis=0) > 0.5
-        is_broad = 2 * columns.sum() > (~np.isnan(claimed)).any(axis=0).sum() or (len(at) > 2 and not is_mean)
+        is_broad = 2 * columns.sum() > (~np.isnan(claimed)).any(axis=0).sum() or (len(claimed) > 2 and not is_mean)
         is_long = not is_mean and (is_telling & (n_nonzero >= FEWEST_TERMS))[:, columns].any()
         if is_broad and (is_long or is_telling[:, columns].sum() > 2):
             is_proven |= fits[:, columns].all(axis=1) | (is_telling[:, columns].sum(axis=1) > 1)
