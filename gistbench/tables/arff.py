@@ -5,7 +5,6 @@ Values are cut as Weka cuts them, at commas or any white space, which the ARFF l
 
 import logging
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,21 +34,25 @@ class _Attribute(NamedTuple):
 
 def read_arff(path: Path, text: str) -> pd.DataFrame:
     """Nominal columns become categories, with their levels in the declared order."""
-    attributes: list[_Attribute] = []
+    attributes: dict[str, _Attribute] = {}
     rows: dict[int, list[str | None]] = {}
+    zeros: list[str | None] = []
     in_data, weights = False, set()
     for line, content in enumerate(map(str.strip, text.split("\n")), 1):
         try:
             if in_data and content and not _NEEDS_TOKENS.search(content):
-                rows[line] = _dense([None if cell in ("", "?") else cell for cell in content.split(",")], attributes)
+                rows[line] = _dense([None if cell in ("", "?") else cell for cell in content.split(",")], len(zeros))
             elif not (tokens := _tokens(content)):
                 continue
             elif in_data:
                 has_weight = len(tokens) > 3 and tokens[-3] == "{" and tokens[-1] == "}"
                 weights.add(float(tokens[-2]) if has_weight else 1)
-                rows[line] = _row(tokens[: -4 if tokens[-4] == "," else -3] if has_weight else tokens, attributes)
+                rows[line] = _row(tokens[: -4 if tokens[-4] == "," else -3] if has_weight else tokens, zeros)
             elif (keyword := tokens[0].lower()) == "@attribute":
-                attributes.append(_attribute(tokens[1:], attributes))
+                attribute = _attribute(tokens[1:])
+                if attributes.setdefault(attribute.name, attribute) is not attribute:
+                    raise ValueError(f"two attributes are named {attribute.name!r}")
+                zeros.append({"numeric": "0", "nominal": next(iter(attribute.details), None)}.get(attribute.kind))
             elif keyword == "@data" and attributes:
                 in_data = True
             elif keyword != "@relation":
@@ -61,7 +64,7 @@ def read_arff(path: Path, text: str) -> pd.DataFrame:
     if weights - {1}:
         logger.warning("%s gives its rows weights, which are left out: each row counts once.", path)
     cells = pd.DataFrame(rows.values(), list(rows), dtype=object)
-    columns = {each.name: _declared(path, each, cells[position]) for position, each in enumerate(attributes)}
+    columns = {each.name: _declared(path, each, cells[position]) for position, each in enumerate(attributes.values())}
     return pd.DataFrame(columns).reset_index(drop=True)
 
 
@@ -81,12 +84,10 @@ def _unquoted(token: str) -> str:
     )
 
 
-def _attribute(tokens: list[str], earlier: Sequence[_Attribute]) -> _Attribute:
+def _attribute(tokens: list[str]) -> _Attribute:
     if len(tokens) < 2:
         raise ValueError("an attribute needs a name and a type")
     name, kind, rest = _unquoted(tokens[0]), tokens[1].lower().partition("[")[0], tokens[2:]
-    if any(each.name == name for each in earlier):
-        raise ValueError(f"two attributes are named {name!r}")
     if kind == "{" and rest[-1:] == ["}"]:
         levels = [_unquoted(token) for token in rest[:-1] if token not in (",", "?")]
         return _Attribute(name, "nominal", list(dict.fromkeys(levels)))
@@ -95,16 +96,15 @@ def _attribute(tokens: list[str], earlier: Sequence[_Attribute]) -> _Attribute:
     return _Attribute(name, "numeric" if kind in _NUMERIC else kind, [*map(_unquoted, rest)])
 
 
-def _row(tokens: list[str], attributes: Sequence[_Attribute]) -> list[str | None]:
+def _row(tokens: list[str], zeros: list[str | None]) -> list[str | None]:
+    """`zeros` is what a sparse row leaves out: zero, or the first level."""
     if tokens[0] != "{":
         values: list[str | None] = []
         for before, token in zip([",", *tokens], [*tokens, ","], strict=True):
             if token != "," or before == ",":
                 values.append(None if token in (",", "?") else _unquoted(token))
-        return _dense(values, attributes)
-    # What a sparse row leaves out is zero, or the first level.
-    values = [{"numeric": "0", "nominal": next(iter(each.details), None)}.get(each.kind) for each in attributes]
-    entries = [token for token in tokens[1:-1] if token != ","]
+        return _dense(values, len(zeros))
+    values, entries = zeros.copy(), [token for token in tokens[1:-1] if token != ","]
     if (
         tokens[-1] != "}"
         or len(entries) % 2
@@ -116,11 +116,11 @@ def _row(tokens: list[str], attributes: Sequence[_Attribute]) -> list[str | None
     return values
 
 
-def _dense(values: list[str | None], attributes: Sequence[_Attribute]) -> list[str | None]:
-    if len(values) == len(attributes) + 1 and values[-1] is None:  # After a comma at the end.
+def _dense(values: list[str | None], width: int) -> list[str | None]:
+    if len(values) == width + 1 and values[-1] is None:  # After a comma at the end.
         values.pop()
-    if len(values) != len(attributes):
-        raise ValueError(f"{len(values)} values for {len(attributes)} attributes, starting {str(values[0])[:30]!r}")
+    if len(values) != width:
+        raise ValueError(f"{len(values)} values for {width} attributes, starting {str(values[0])[:30]!r}")
     return values
 
 

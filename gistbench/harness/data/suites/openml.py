@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
-import numpy as np
-import pandas as pd
 
 from gistbench import _downloads
 from gistbench._errors import UserError
@@ -25,6 +23,7 @@ from gistbench.harness.data.records import read_record, write_record
 from gistbench.harness.data.sources import FORMAT_VERSION, store_folder
 from gistbench.harness.data.splits import Split
 from gistbench.harness.data.suite import FLOAT32_SCORING, Suite
+from gistbench.tables.arff import read_arff
 
 logger = logging.getLogger(__name__)
 
@@ -122,7 +121,9 @@ def download_task(name: str, task_id: int, n_splits: int) -> Dataset:
 def _as_dataset(name: str, task: Any, n_splits: int) -> Dataset:
     source = task.get_dataset(download_data=True)
     if source.format.lower() == "sparse_arff" and source.parquet_file is None:
-        X = _read_sparse_arff(Path(source.data_file))
+        # The client fails on these files under pandas 3, and always loses their last rows and columns of zeros.
+        path = Path(source.data_file)
+        X = read_arff(path, path.read_text(encoding="utf-8"))
         labels = X.pop(task.target_name)
         X = X.drop(columns=[source.row_id_attribute, *(source.ignore_attribute or [])], errors="ignore")
     else:
@@ -133,25 +134,6 @@ def _as_dataset(name: str, task: Any, n_splits: int) -> Dataset:
         for number in range(n_splits)
     ]
     return build_dataset(name, X, labels, splits, KINDS[task.task_type_id.name])
-
-
-def _read_sparse_arff(path: Path) -> pd.DataFrame:
-    """The client fails on these files under pandas 3, and always loses their last rows and columns of zeros."""
-    import arff
-
-    with path.open(encoding="utf-8") as file:
-        content = arff.load(file, encode_nominal=True, return_type=arff.LOD)
-    # A cell that is left out is zero, or the first level. A gap is None, which becomes NaN.
-    cells = np.zeros((len(content["data"]), len(content["attributes"])))
-    for row, given in zip(cells, content["data"], strict=True):
-        row[list(given)] = list(given.values())
-    columns = {
-        name: pd.Categorical.from_codes(np.nan_to_num(column, nan=-1).astype(int), levels)
-        if isinstance(levels, list)
-        else column
-        for (name, levels), column in zip(content["attributes"], cells.T, strict=True)
-    }
-    return pd.DataFrame(columns)
 
 
 def _ask_openml(what: str, question: Callable[[Any], _Answer]) -> _Answer:
