@@ -120,10 +120,9 @@ def _split(value: str) -> Amount | None:
         return Amount(value)
     if len(value) > 40 or not (match := _AMOUNT.fullmatch(value)) or not is_number(match["numeral"]):
         return None
-    unit = (match["before"] or "") + (match["after"] or "").rstrip(".")
-    return Amount(
-        match["numeral"], unit.removesuffix("s") if len(unit) > 2 else unit, bool(match["bound"] or match["plus"])
-    )
+    # 1 day and 2 days have one unit, but ms and m/s are no plurals.
+    unit = re.sub("(?<=[a-z]{2})s$", "", (match["before"] or "") + (match["after"] or "").rstrip("."))
+    return Amount(match["numeral"], unit, bool(match["bound"] or match["plus"]))
 
 
 def _amounts(column: WrittenColumn, is_numeric: bool) -> dict[str, Amount]:
@@ -143,7 +142,8 @@ def _amounts(column: WrittenColumn, is_numeric: bool) -> dict[str, Amount]:
         return amounts if is_bound.any() and (is_numeric or is_scale) else {}
     # Hours with am and pm, ordinals, and seats such as 12A are no measurements in several units.
     are_seats = all(re.fullmatch(r"\d+[A-Z]", value) for value in amounts)
-    is_scale = len(amounts) > FEW_VALUES if len(units) == 1 else len(units) <= 3 and len(amounts) > 24 and not are_seats
+    is_mixed = all(re.fullmatch(_CURRENCY, unit) for unit in units) or (len(units) <= 3 and len(amounts) > 24)
+    is_scale = len(amounts) > FEW_VALUES if len(units) == 1 else is_mixed and not are_seats
     return amounts if is_numeric or is_scale else {}
 
 

@@ -125,7 +125,9 @@ def _long_year(year: str) -> str:
     return year if len(year) == 4 else ("19" if int(year) > 68 else "20") + year
 
 
-_CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?(?:([ap])\.?m\.?)?", re.IGNORECASE)
+# Also a duration, such as 112:46:00 or 1:02.5, whose order is kept whatever its units.
+_SIXTIETHS = r"([0-5]\d(?:\.\d+)?)"
+_CLOCK = re.compile(rf"(\d{{1,3}}):{_SIXTIETHS}(?::{_SIXTIETHS})?\s?(?:([ap])\.?m\.?)?", re.IGNORECASE)
 
 
 def is_clock(value: str) -> bool:
@@ -136,4 +138,4 @@ def parse_clock(value: str) -> pd.Timedelta:
     """The time since midnight. `value` must be a clock's."""
     ((hours, minutes, seconds, half),) = _CLOCK.findall(value)
     hour = int(hours) % 12 + 12 * (half in "pP") if half else int(hours)
-    return pd.Timedelta(hours=hour, minutes=int(minutes), seconds=float(seconds or 0))
+    return pd.Timedelta(hours=hour, minutes=float(minutes), seconds=float(seconds or 0))

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from gistbench._errors import UserError
@@ -124,11 +125,11 @@ def read_file(
     def declared(values: pd.DataFrame, cells: pd.DataFrame) -> TableFile:
         """For a file that says its columns' types itself. Only a quantity that it holds as text is read further."""
         places = pd.RangeIndex(1, len(values) + 1, name="row")
-        values, cells = _named_like(values, like), _named_like(cells, like).set_axis(places)
+        values, cells = _blanked(_named_like(values, like), missing, np.nan), _named_like(cells, like).set_axis(places)
         if target and kind != CLASSES:
             labels = values[name := find_column(values, target, "--target")]
             if labels.dtype.kind == "O" and (kind or labels.dtype != "category"):
-                written = _blanked(labels.astype(object).where(labels.notna(), "").set_axis(places).to_frame(), missing)
+                written = labels.astype(object).where(labels.notna(), "").set_axis(places).to_frame()
                 if kind or is_quantity(WrittenColumn(file, written[name])):
                     numbers = typed(written, sep="\t", like=None, target=name, text=(), verbatim=())
                     values = values.assign(**{name: numbers[name]})
@@ -151,7 +152,7 @@ def read_file(
         refuse_missing_header(file, cells, cells.attrs["header_line"])
     # New rows need not have every column that the flag names for the training file.
     as_text = {find_column(cells, name, "--text") for name in text if like is None or _fitting(cells, name)}
-    rows = data_rows(file, _blanked(cells, missing), like, as_text)
+    rows = data_rows(file, _blanked(cells, missing, ""), like, as_text)
     verbatim = {_fitting(cells, name) or "" for name in drop}
     if to_predict and like is not None:
         verbatim |= {name for name in cells if name not in like}
@@ -226,8 +227,10 @@ def _named_like(table: pd.DataFrame, like: pd.DataFrame | None) -> pd.DataFrame:
     return table.rename(columns={old: new for old, new in found.items() if old not in like})
 
 
-def _blanked(cells: pd.DataFrame, missing: Sequence[str]) -> pd.DataFrame:
-    return cells.mask(cells.astype(str).isin([*map(str, missing)]), "") if missing else cells
+def _blanked(cells: pd.DataFrame, missing: Sequence[str], gap: str | float) -> pd.DataFrame:
+    """Among fractions, -999 is written -999.0."""
+    marks = [f"{mark}{ending}" for mark in missing for ending in ("", ".0")]
+    return cells.mask(cells.astype(str).isin(marks), gap) if marks else cells
 
 
 def _check_request(file: Path, sep: str | None, decimal: str | None, line: int | None, date_order: str | None) -> None:

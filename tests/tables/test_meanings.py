@@ -134,6 +134,15 @@ def test_a_stray_word_is_refused_until_a_flag_says_what_it_is(cells, stray):
     assert column([*cells, stray], text="a") == [*map(str, cells), stray]
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_mark_of_gaps_holds_in_any_column_of_any_file(suffix):
+    kinds = {"whole": [1, 2, -999], "real": [0.5, 1, -999], "level": pd.Categorical(["a", "b", "ND"])}
+    getattr(pd.DataFrame(kinds | {"full": [True, False, True]}), f"to_{suffix}")(f"t.{suffix}", index=False)
+    found = read_table(f"t.{suffix}", missing=["-999", "ND"])
+    assert found.isna().to_numpy().tolist() == [[False] * 4, [False] * 4, [True, True, True, False]]
+    assert [dtype.kind for dtype in found.dtypes] == [*"ffOb"]
+
+
 @pytest.mark.parametrize("form", ["{} kg", "{}mg/dL", "{} °C", "{} m2", "USD {}", "{} EUR", "₹{}", "R$ {}", "${}k"])
 def test_one_unit_is_left_out(form):
     cells = [*map(form.format, NUMBERS)]
@@ -150,6 +159,11 @@ def test_two_units_are_refused(forms):
         column(first + second)
 
 
+def test_any_number_of_currencies_is_refused():
+    with pytest.raises(UserError, match="line 3, column 'a'"):
+        column(["100 USD", "100 EUR", "100 GBP", "100 JPY"])
+
+
 @pytest.mark.parametrize("forms", [("${}", "€{}"), ("{} kg", "{} g")])
 def test_new_rows_must_have_the_unit_of_training(forms):
     with pytest.raises(UserError, match=r"line 2.*as the training file"):
@@ -163,6 +177,11 @@ def test_prices_in_two_currencies_are_two_classes():
 def test_times_of_day_keep_their_order():
     cells = [f"{hour % 12 or 12}:30 {'AP'[hour > 11]}M" for hour in range(24)]
     assert column(cells) == [pd.Timedelta(hours=hour, minutes=30) for hour in range(24)]
+
+
+def test_long_and_exact_durations_keep_their_order():
+    durations = column(["0:34.9", *(f"{minutes}:05" for minutes in range(1, 30)), "112:46:00"])
+    assert (np.diff(durations) > pd.Timedelta(0)).all()
 
 
 @pytest.fixture
@@ -202,6 +221,17 @@ def test_subtotals_are_no_data(sales, label, how, sold, on_top):
 def test_a_level_may_be_called_total(sales, label):
     sales.loc[2::5, "region"] = label
     assert len(read(sales.to_csv(index=False))) == 24
+
+
+@pytest.mark.parametrize("numbers", [np.arange(400), np.r_[1e5, np.random.default_rng(0).lognormal(size=399)]])
+def test_a_trend_or_an_outlier_makes_no_mean_of_the_rating_average(numbers):
+    ratings = np.random.default_rng(1).choice(["bad", "poor", "average", "good", "great"], 400)
+    assert len(read(pd.DataFrame({"x": numbers, "rating": ratings}).to_csv(index=False))) == 400
+
+
+def test_a_row_with_a_gap_is_no_total_of_centred_columns():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(5000, 4))).add_prefix("x")
+    assert len(read((X - X.mean()).assign(word=["p"] * 4999 + [""]).to_csv(index=False))) == 5000
 
 
 def test_subtotals_that_do_not_add_up_need_the_flag(sales):
