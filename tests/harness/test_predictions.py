@@ -49,6 +49,20 @@ def test_results_without_predictions_are_counted_or_refused(cli, caplog):
     assert "Left out 4 of 6 results" in caplog.text
 
 
+def test_a_file_of_scores_may_stand_beside_a_folder(cli):
+    cli(*RUN)
+    scores = load_results()[["suite", "dataset", "fold", "problem_type", "metric_error"]]
+    scores.assign(method="theirs").to_csv("theirs.csv", index=False)
+    assert set(load_predictions(["results", "theirs.csv"])["method"]) == {"linear"}
+    assert cli("report", "--results", "results", "--results", "theirs.csv", "--output", "page.html")[0] == 0
+
+
+def test_a_plan_of_the_users_own_hides_no_results(cli):
+    cli(*RUN)
+    Path("plan.json").write_text('{"next": "write the paper"}')
+    assert len(load_results()) == 4
+
+
 def test_truths_that_were_never_stored_come_from_the_same_data_or_stay_empty(cli, customers, caplog):
     own = ("run", "customers.csv", "--target", "churn", "--splits", 1, "--model", "own.py:linear")
     cli(*RUN)

@@ -1,5 +1,6 @@
 """`load_results`: folders and files in, one tidy frame out."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gistbench._errors import UserError
+from gistbench.harness.data.records import DamagedFileError
 from gistbench.harness.results.experiments import PLAN_FILE, Experiment
 from gistbench.harness.results.files import read_result_file
 from gistbench.harness.results.folders import read_folders
@@ -80,8 +82,11 @@ def holds_scores(path: Path) -> bool:
 
 
 def _with_variants(results: pd.DataFrame, folders: Sequence[Path]) -> pd.DataFrame:
-    experiments = filter(None, map(Experiment.at, folders))
-    names = {label: name for experiment in experiments for label, name in experiment.variant_of.items()}
+    names: dict[str, str] = {}
+    for folder in folders:
+        # The scores are whole without the plan, and a plan.json beside `results` may be the user's own.
+        with contextlib.suppress(DamagedFileError):
+            names |= experiment.variant_of if (experiment := Experiment.at(folder)) else {}
     return results if results.empty else results.assign(variant=results["method"].map(names))
 
 

@@ -64,7 +64,8 @@ def split_predictions(results: pd.DataFrame) -> Iterator[pd.DataFrame]:
     if not stores:
         return
     at_hand = lru_cache(maxsize=1)(_dataset_at_hand)
-    for result in results[results["status"] == "ok"].to_dict("records"):
+    # Rows from a file of scores may have neither key.
+    for result in results[results["status"] == "ok"].dropna(subset=["digest", "task"]).to_dict("records"):
         outputs = _read(store.predictions_file(result["digest"], result["task"]) for store in stores)
         if outputs is not None:
             targets = _read(store.targets_file(result["task"]) for store in stores) or _rebuilt(result, at_hand)
