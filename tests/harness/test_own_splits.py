@@ -136,11 +136,19 @@ def test_a_quantity_has_folds_groups_periods_and_leaks(cli, customers, caplog):
     assert error < table["y"].std() / 2
 
 
-def test_one_target_as_classes_and_as_a_quantity_keeps_both_results(cli):
-    table = labelled(np.random.default_rng(7).normal(size=(80, 2)), np.arange(80) % 4)
+@pytest.mark.parametrize(
+    ("y", "flags", "suffix"),
+    [
+        (np.arange(300) % 4, ["--task", "regression"], "regression"),
+        (np.arange(300) % 21 / 2, ["--as-classes"], "regression"),
+        (np.arange(300) % 4, ["--no-group-duplicates"], "repeats"),
+    ],
+)
+def test_a_flag_that_poses_another_problem_keeps_the_earlier_results(cli, y, flags, suffix):
+    table = labelled(np.random.default_rng(7).normal(size=(300, 2)), y).iloc[TWICE]
+    error_of(cli, table, "--splits", 1, *flags)
     error_of(cli, table, "--splits", 1)
-    error_of(cli, table, "--splits", 1, "--task", "regression")
-    assert set(load_results()["suite"]) == {"t.csv:y", "t.csv:y:regression"}
+    assert set(load_results()["suite"]) == {"t.csv:y", f"t.csv:y:{suffix}"}
 
 
 @pytest.mark.parametrize("model", ["gist-swiftlet", "lightgbm"])

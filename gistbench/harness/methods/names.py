@@ -11,7 +11,7 @@ from pathlib import Path
 from sklearn.pipeline import Pipeline
 
 from gistbench._errors import UserError
-from gistbench._targets import TASK_NAMES, TargetKind
+from gistbench._targets import KINDS_BY_TASK, TargetKind
 from gistbench.harness.methods.conventional import CONVENTIONAL, conventional
 from gistbench.harness.methods.factories import factory
 from gistbench.harness.methods.method import Method, Options
@@ -54,8 +54,8 @@ def make_model(
     sklearn.pipeline.Pipeline
         Its last step is the classifier or the regressor. It has `predict_quantiles` where a regressor does.
     """
-    if (target := {each: kind for kind, each in TASK_NAMES.items()}.get(task)) is None:
-        raise UserError(f"task must be {' or '.join(map(repr, TASK_NAMES.values()))}; got {task!r}.")
+    if (target := KINDS_BY_TASK.get(task)) is None:
+        raise UserError(f"task must be {' or '.join(map(repr, KINDS_BY_TASK))}; got {task!r}.")
     limits = (
         ("members", members, Integral),
         ("trials", trials, Integral),

@@ -66,8 +66,8 @@ def table_suite(
     suite = (
         f"{path.name}:{labels.name}"
         + (f":{regime}" if group or time else "")
-        + (":distinct" if group_duplicates else "")
-        + (":regression" if kind == QUANTITY and not is_plainly_quantity(labels) else "")
+        + {None: "", True: ":distinct", False: ":repeats"}[group_duplicates]
+        + (":regression" if kind == QUANTITY else "")
     )
     counts = {dataset.name: len(splits)}
     return Suite(
