@@ -78,6 +78,18 @@ def test_noise_given_twice_and_numbered_in_class_order_is_still_noise(cli):
     assert "300 rows repeat" in err
 
 
+def test_a_few_gaps_do_not_hide_a_counter_or_an_identifier():
+    table, numbers = labelled(np.random.default_rng(2).normal(size=(300, 4))), np.r_[np.nan, np.nan, 2:600]
+    assert "n" not in dataset_of(table.sort_values("y").assign(n=numbers[:300])).X
+    assert dataset_of(table.iloc[TWICE].assign(n=np.random.default_rng(3).permutation(numbers))).regime == "grouped"
+
+
+def test_copies_make_no_leak_of_an_ordinary_column(caplog):
+    table = labelled(np.random.default_rng(2).normal(size=(60, 2)))
+    dataset_of(pd.concat([table.assign(leak=table["y"] * 2)] * 6))
+    assert [line.split()[1] for line in caplog.messages if "alone predicts" in line] == ["'leak'"]
+
+
 def test_a_counter_is_a_feature_only_as_time():
     X = np.random.default_rng(3).normal(size=(200, 2))
     assert "n" not in dataset_of(labelled(X, np.sort(X[::-1, 0])).assign(n=range(200))).X

@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 N_FOLDS = 5
 # A column whose ranks follow a quantity's this closely is the quantity again, rounded or in other units.
 LEAKING_CORRELATION = 0.999
+# An identifier may have a few gaps.
+IDENTIFIED_SHARE = 0.9
 
 
 def table_suite(
@@ -95,14 +97,17 @@ def labelled_rows(
     X, y = table.loc[labels.index].drop(columns=[target, *dropped]), ENCODERS[kind](labels)[0]
     standard = standard_table(X)
     is_first = ~standard.duplicated().to_numpy()
+    # Among copies every value recurs with one target, as those of a leak do.
+    originals = np.unique(copy_sets(standard, y), return_index=True)[1]
     varying = [name for name, column in standard.items() if column.nunique(dropna=False) > 1]
     for name, column in standard.items():
         is_needed = (time and name == find_column(table, time, "--time")) or varying == [name]
-        values = column.to_numpy()[is_first]
-        if column.dtype.kind == "f" and not is_needed and numbers_the_rows(values, y[is_first], kind == QUANTITY):
+        rows = is_first & column.notna().to_numpy()
+        may_count = column.dtype.kind == "f" and not is_needed and _is_filled(column)
+        if may_count and numbers_the_rows(column.to_numpy()[rows], y[rows], kind == QUANTITY):
             logger.warning("Column %r only numbers the rows, so it is no feature.", name)
             X = X.drop(columns=name)
-        elif LEAK_TESTS[kind](column, y):
+        elif LEAK_TESTS[kind](column.iloc[originals].reset_index(drop=True), y[originals]):
             logger.warning(
                 "Column %r alone predicts %s perfectly. If it is a leak, leave it out with --drop.", name, target
             )
@@ -135,8 +140,13 @@ def _announced_kind(labels: pd.Series) -> TargetKind:
 
 
 def _is_identifier(column: pd.Series) -> bool:
-    is_whole = column.dtype.kind == "f" and (column % 1 == 0).all()
-    return bool(is_whole or column.dtype.kind == "O") and column.is_unique
+    values = column.dropna()
+    is_whole = values.dtype.kind == "f" and (values % 1 == 0).all()
+    return bool(is_whole or values.dtype.kind == "O") and values.is_unique and _is_filled(column)
+
+
+def _is_filled(column: pd.Series) -> bool:
+    return column.count() >= IDENTIFIED_SHARE * len(column)
 
 
 def _warn_of_twins(twins: np.ndarray, splits: Sequence[Split], regime: str, identifiers: Sequence[str]) -> None:
