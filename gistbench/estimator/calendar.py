@@ -22,21 +22,19 @@ PARTS: dict[str, tuple[int, Callable[[pd.DatetimeIndex], pd.Index]]] = {
 MIN_ROUNDS = {CLASSES: 0.9, QUANTITY: 1.5}
 # These often matter only together with another column. The others must show that they do, at this level.
 USUAL_PARTS, SIGNIFICANCE = ("weekday", "clock"), 0.01
-# From the second of January of the year 1 to the end of 9999. Time zones reach no further.
-SECONDS = (-62_135_510_400, 253_402_128_000)
 
 
-def calendar_parts(seconds: np.ndarray, zone: str, names: list[str]) -> np.ndarray:
-    """Parts x rows."""
-    is_known = (SECONDS[0] < seconds) & (seconds < SECONDS[1])
+def calendar_parts(seconds: np.ndarray, names: list[str]) -> np.ndarray:
+    """Parts x rows, from what `Column.clock` gives."""
+    is_known = np.isfinite(seconds)
     instants = np.floor(np.where(is_known, seconds, 0)).astype(np.int64).view("datetime64[s]")
-    times = pd.DatetimeIndex(instants, tz="UTC").tz_convert(zone)
+    times = pd.DatetimeIndex(instants)
     return np.where(is_known, np.array([PARTS[name][1](times) for name in names], float), np.nan)
 
 
-def telling_parts(seconds: np.ndarray, zone: str, target: Target) -> list[str]:
+def telling_parts(seconds: np.ndarray, target: Target) -> list[str]:
     names, known = list(PARTS), np.isfinite(seconds)
-    parts = np.nan_to_num(calendar_parts(seconds[known], zone, names))
+    parts = np.nan_to_num(calendar_parts(seconds[known], names))
     telling = [*USUAL_PARTS, *(names[at] for at in standouts(parts.T, target.labels[known], len(names), SIGNIFICANCE))]
     longest = np.ptp(seconds[known]) / MIN_ROUNDS[target.kind]
     return [

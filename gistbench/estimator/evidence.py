@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from gistbench.estimator import row_weights, twins
 from gistbench.estimator.preprocessing import Encoder, sample_of
@@ -36,9 +37,11 @@ class Evidence:
         X, shares = encoder(table.take(rows[sample])), weights / full
         if row_weights.are_counts(X, target[sample]):
             return cls(rows[row_weights.written_out(target, weights, rng)], np.bincount(target.strata, weights))
+        usual = full
         if not row_weights.do_light_rows_mislead(X, target[sample], shares[sample], rng):
-            shares = shares / row_weights.NEGLIGIBLE
-        totals = np.bincount(target.strata, np.minimum(weights, row_weights.HEAVIEST * full))
+            usual = pd.Series(weights).groupby(target.strata).transform("median").to_numpy()
+            shares = weights / (row_weights.NEGLIGIBLE * usual).clip(min=row_weights.NEGLIGIBLE**2 * full)
+        totals = np.bincount(target.strata, np.minimum(weights, row_weights.HEAVIEST * usual))
         return cls(rows[target.in_every_stratum(rng.random(len(rows)) < shares)], totals)
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-# Where classes have at most so many rows on average, and none more than the second, they get about the third.
-FEW_ROWS, MOST_ROWS, CLOUD_ROWS = 2.5, 4, 12
+# Where classes have at most so many rows in the median, and none more than the second, they get about the third.
+FEW_ROWS, MOST_ROWS, CLOUD_ROWS = 2, 8, 12
 # A cloud's deviation in each column, over the usual difference between nearest rows.
 SPREAD = 0.35
 MAX_CLOUDS = 1024
@@ -12,7 +12,7 @@ MAX_CLOUDS = 1024
 
 def cloud_size(counts: np.ndarray, max_context: int) -> int:
     """1 where the rows are to stay as they are."""
-    if counts.mean() > FEW_ROWS or counts.max() > MOST_ROWS or counts.sum() > MAX_CLOUDS:
+    if np.median(counts) > FEW_ROWS or counts.max() > MOST_ROWS or counts.sum() > MAX_CLOUDS:
         return 1
     return max(1, min(round(CLOUD_ROWS / counts.mean()), max_context // counts.sum()))
 

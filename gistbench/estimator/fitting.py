@@ -49,10 +49,6 @@ class Choices:
     # Whether columns are repaired, and members given regions, as far as the network cannot do without.
     full: bool
 
-    def has_room(self, n_features: int) -> bool:
-        """A network without a budget may have been built for no more than `max_features`."""
-        return self.budget is not None or n_features <= self.max_features
-
     def regions(self, n_rows: int) -> tuple[int, int] | None:
         """The most regions that a member has, and the most rows in each. None where it reads a sample instead."""
         if self.budget is None:

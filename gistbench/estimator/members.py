@@ -26,16 +26,14 @@ class Member:
     regions: Regions | None = None
     # In the order of `column_order`.
     signs: np.ndarray | int = 1
+    # Of a quantity: whether it predicts what the smoother leaves over.
+    is_anchored: bool = False
 
     def sampled(self) -> Self:
         """Without its regions: as many rows as one of them has, from all of them."""
         if self.regions is None:
             return self
         return replace(self, rows=self.rows[:: len(self.regions.cuts) + 1], regions=None)
-
-    def with_column(self, column: int) -> Self:
-        signs = np.append(np.broadcast_to(self.signs, self.column_order.shape), 1).astype(np.float32)
-        return replace(self, column_order=np.append(self.column_order, column), signs=signs)
 
     def sees(self, views: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         return views[self.view][rows][:, self.column_order] * self.signs

@@ -49,17 +49,17 @@ class Encoder:
         X = encoder(frame).T
         n_varying = sum(len(pd.unique(values)) > 1 for values in X)
         for position, (column, values) in enumerate(zip(encoder.columns, X, strict=True)):
-            is_number = column.kind == "number"
-            if is_number and n_varying > 1 and numbers_the_rows(values, target.values, target.kind == QUANTITY):
+            name, is_candidate = frame.columns[position], column.kind == "number" and n_varying > 1
+            if is_candidate and numbers_the_rows(X.T, position, str(name), target.values, target.kind == QUANTITY):
                 warnings.warn(
-                    f"Column {frame.columns[position]!r} only numbers the rows, so it is not used. "
+                    f"Column {name!r} only numbers the rows, so it is not used. "
                     "If it measures something, add 0.5 to it.",
                     stacklevel=2,
                 )
                 encoder.columns[position], n_varying = Column("identifier"), n_varying - 1
             elif not column.levels and is_crushed(values):
                 encoder.knots[position] = rank_knots(values)
-            if column.kind == "time" and (parts := telling_parts(values, column.zone, target)):
+            if column.kind == "time" and (parts := telling_parts(column.clock(frame.iloc[:, position]), target)):
                 encoder.calendars[position] = parts
         return encoder
 
@@ -91,9 +91,8 @@ class Encoder:
     def __call__(self, frame: pd.DataFrame, folds: np.ndarray | int = NO_FOLD) -> np.ndarray:
         X = np.array([column.encode(series) for column, (_, series) in zip(self.columns, frame.items(), strict=True)])
         if self.calendars:
-            X = np.vstack(
-                [X, *(calendar_parts(X[at], self.columns[at].zone, parts) for at, parts in self.calendars.items())]
-            )
+            clocks = {at: self.columns[at].clock(frame.iloc[:, at]) for at in self.calendars}
+            X = np.vstack([X, *(calendar_parts(clocks[at], parts) for at, parts in self.calendars.items())])
         for position, means in self.means.items():
             X[position] = means[folds, _from_zero(X[position])]
         for position, knots in self.knots.items():

@@ -57,7 +57,10 @@ class Smoothing(NamedTuple):
 
 @dataclass(frozen=True)
 class QuantileEnsemble(Ensemble):
-    """`labels` are the scale's scores under Yeo and Johnson's `power`. A smoother's value is the last of `features`."""
+    """`labels` are the scale's scores under Yeo and Johnson's `power`. A smoother's value is the last of `features`.
+
+    No member sees that column: among equal rows, the value that leaves a row out falls as its own target rises.
+    """
 
     scale: Scale
     bounds: tuple[float, float]
@@ -85,10 +88,7 @@ class QuantileEnsemble(Ensemble):
         if error > close:
             return self
         is_for_all = error < NEARLY_EXACT or (is_long and len(self.members) == 1)
-        members = [
-            member.with_column(self.features.shape[2]) if is_for_all or index % 2 else member
-            for index, member in enumerate(self.members)
-        ]
+        members = [replace(each, is_anchored=is_for_all or index % 2 == 1) for index, each in enumerate(self.members)]
         features, labels = _beside(self.features, left_out), yeo_johnson(self.labels, power)
         return replace(self, smoother=smoother, power=power, features=features, labels=labels, members=members)
 
@@ -135,8 +135,7 @@ class QuantileEnsemble(Ensemble):
 
     def _start(self, member: Member, views: np.ndarray) -> np.ndarray:
         """What is taken from the target before the member sees it."""
-        is_anchored = self.smoother is not None and views.shape[2] - 1 in member.column_order
-        return views[0, :, -1] if is_anchored else np.zeros(views.shape[1])
+        return views[0, :, -1] if member.is_anchored else np.zeros(views.shape[1])
 
     def _ask(
         self, inference: Inference, key: Hashable, member: Member, queries: np.ndarray, zoom: Zoom | None

@@ -133,4 +133,4 @@ def _completed(fitted: Fitted) -> Ensemble:
         np.arange(X.shape[1]), [at for at, each in enumerate(ensemble.encoder.columns) if not each.levels]
     )
     ensemble = replace(ensemble, trend=Trend.fit(X, ensemble.scale.scores(fitted.target.values[rows]), is_measured))
-    return ensemble.smoothed(fitted.rng) if fitted.chosen.has_room(ensemble.features.shape[2] + 1) else ensemble
+    return ensemble.smoothed(fitted.rng)

@@ -14,7 +14,8 @@ from gistbench.estimator.ranges import Scale
 from gistbench.estimator.relevance import rank_bins
 from gistbench.tables.targets import FEWEST_ROWS, is_plainly_quantity
 
-N_BINS = 8
+# A quantity has two bins, and one more for each so many rows.
+MAX_BINS, BIN_ROWS = 8, 80
 # Labels that take this share of the numbers up to their greatest are a numbering of classes.
 NUMBERED_SHARE = 0.9
 
@@ -34,7 +35,7 @@ class Target:
     @cached_property
     def labels(self) -> np.ndarray:
         """The classes, or bins of the quantity, for finding the columns and levels that tell of it."""
-        return self.values if self.kind == CLASSES else rank_bins(self.values, N_BINS)
+        return self.values if self.kind == CLASSES else rank_bins(self.values, min(MAX_BINS, 2 + len(self) // BIN_ROWS))
 
     @cached_property
     def averaged(self) -> np.ndarray:
@@ -111,7 +112,12 @@ def _is_quantity(numbers: np.ndarray) -> bool:
     """Unlike in a file, a program may have numbered the classes, and a fold may lack some. Well-filled ones pass."""
     values, counts = np.unique(numbers, return_counts=True)
     is_numbering = values[0] >= 0 and len(values) >= NUMBERED_SHARE * values[-1]
-    return not is_numbering and counts.min() < FEWEST_ROWS and is_plainly_quantity(pd.Series(numbers))
+    is_even_run = np.ptp(counts) == 0 and np.ptp(values) == len(values) - 1
+    return (
+        not (is_numbering or is_even_run)
+        and np.mean(counts < FEWEST_ROWS) > 1 - NUMBERED_SHARE
+        and is_plainly_quantity(pd.Series(numbers))
+    )
 
 
 def _refuse_quantity(cause: str) -> None:

@@ -10,8 +10,10 @@ EVIDENCE = 3.0
 # The share of the rows, at either end of a column, whose slope is checked against that of all.
 END_SHARE = 1 / 3
 MIN_ROWS, MIN_VALUES = 9, 5
-# In widths of the column. A value further out is more likely a code or a slip, and counts as the last one.
-REACH = 10.0
+# In widths of the column. Between these a trend fades out: a value so far off is more likely a code or a slip.
+REACH = (4.0, 8.0)
+# Of what a cubic explains, the share that a line does. Between these a wave gives way to a trend.
+STRAIGHT = (0.7, 0.85)
 MAX_COLUMNS = 200
 
 
@@ -52,7 +54,9 @@ class Trend:
         beyond = np.stack([places.clip(max=0), places.clip(min=1) - 1])
         inside = X.copy()
         inside[:, self.columns] = X[:, self.columns].clip(*self.ends)
-        return inside, (np.where(np.abs(beyond) <= REACH, beyond, 0) * self.slopes[:, None]).sum(axis=(0, 2))
+        return inside, (
+            beyond.clip(-REACH[1], REACH[1]) * np.interp(np.abs(beyond), REACH, (1, 0)) * self.slopes[:, None]
+        ).sum(axis=(0, 2))
 
 
 def _places(X: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -63,7 +67,9 @@ def _places(X: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 def _end_slopes(x: np.ndarray, rest: np.ndarray, slope: float) -> np.ndarray:
     """Where the target plainly flattens or steepens toward an end, that slope, between none and twice the whole's."""
-    slopes, order = np.full(2, slope), np.argsort(x)
+    curved = np.polynomial.Polynomial.fit(x, rest, 3)(x).var()
+    straight = np.var(slope * x) / (np.var(slope * x) + max(0, curved - 2 * rest.var() / len(x)))
+    slopes, order = np.full(2, slope * np.interp(straight, STRAIGHT, (0, 1))), np.argsort(x)
     for end, rows in enumerate((order, order[::-1])):
         rows = rows[: int(END_SHARE * len(x))]
         along, left = x[rows] - x[rows].mean(), rest[rows] - rest[rows].mean()

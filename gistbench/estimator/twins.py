@@ -34,6 +34,10 @@ MAX_DIFFERENCE, EVIDENCE, MIN_SETS = 1 / 3, 2.0, 8
 MIN_NOISE = 0.1
 # Of the rows of some class, for a second context to be worth its time.
 MIN_REPEATS = 0.05
+# So many columns are tried alone, those with the most values, if they have this many and repeat them.
+KEYS_TRIED, MIN_KEYS = 2, 30
+# So many equal rows with one target are copies, among rows of which this share come once.
+PLAIN_COPIES, MOSTLY_SINGLE = 5, 0.7
 # A query may have been through float32.
 ROUNDING = 1e-4
 
@@ -66,6 +70,24 @@ class Twins:
         """Also one row of each set. None unless twins would mislead."""
         X = encoder(frame)
         columns = np.sort(rng.permutation(X.shape[1])[:MAX_COLUMNS])
+        # A subject's rows may differ in much, and still share one of its own measurements.
+        sizes = {column: len(pd.unique(X[:, column])) for column in columns}
+        keys = sorted((each for each in columns if MIN_KEYS <= sizes[each] <= len(X) / 2), key=sizes.__getitem__)
+        for chosen in [columns, *np.reshape(keys[: -KEYS_TRIED - 1 : -1], (-1, 1))]:
+            if found := cls._find_in(encoder, X, chosen, target, weights, rng):
+                return found
+        return None
+
+    @classmethod
+    def _find_in(
+        cls,
+        encoder: Encoder,
+        X: np.ndarray,
+        columns: np.ndarray,
+        target: Target,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+    ) -> tuple[Self, np.ndarray] | None:
         normaliser = Normaliser.fit(X[:, columns], None, MAX_COLUMNS, False, rng, powers=False)
         if not normaliser.views:
             return None
@@ -81,8 +103,8 @@ class Twins:
         if not (found := sets_in(len(regions.cuts) + 1) if found and len(regions.cuts) else found):
             return None
         # The heavier of two twins is the likelier to stay.
-        order = np.argsort(rng.exponential(size=len(frame)) / weights)
-        is_kept = np.zeros(len(frame), bool)
+        order = np.argsort(rng.exponential(size=len(X)) / weights)
+        is_kept = np.zeros(len(X), bool)
         is_kept[order[np.unique(found.sets[of_rows[order]], return_index=True)[1]]] = True
         if (np.bincount(target.strata, ~is_kept) <= MIN_REPEATS * np.bincount(target.strata)).all():
             return None
@@ -119,7 +141,10 @@ def _misleading(
     distinct = np.unique(of_rows)
     if _do_mislead(near.sets[distinct], of_points[distinct], of_points[near.stranger[distinct]], MIN_NOISE):
         return near
-    return equal if _do_mislead(of_rows, values, of_points[equal.stranger[of_rows]], 0) else None
+    # A class may have had too few rows to show by a test that they were copied.
+    sizes, is_pure = np.bincount(of_rows)[distinct], (values == of_points[of_rows]).all()
+    are_copies = is_pure and sizes.max() >= PLAIN_COPIES and np.mean(sizes == 1) >= MOSTLY_SINGLE
+    return equal if are_copies or _do_mislead(of_rows, values, of_points[equal.stranger[of_rows]], 0) else None
 
 
 def _near_sets(distances: np.ndarray) -> Neighbours:

@@ -27,8 +27,8 @@ class Column:
 
     kind: str
     levels: list[str] = field(default_factory=list)
-    # Of times: where their clocks and calendars are read.
-    zone: str = "UTC"
+    # Of times: the zone in which those that have one are read off the clock. None reads each in its own.
+    zone: str | None = None
 
     def encode(self, series: pd.Series) -> np.ndarray:
         """One float a row: NaN for a gap, except among levels, where a gap is -1."""
@@ -60,6 +60,20 @@ class Column:
             )
         return numbers[codes]
 
+    def clock(self, series: pd.Series) -> np.ndarray:
+        """Of times: seconds since 1970 as the local clock and calendar show them."""
+        series = _plain(series)
+        if _native_kind(series) == "time" and not isinstance(series.dtype, pd.ArrowDtype):
+            times = series.dt.tz_convert(self.zone) if self.zone and series.dt.tz else series
+            return _native_numbers(times.dt.tz_localize(None))
+        codes, values = _distinct(series)
+        stamps = [
+            stamp.tz_convert(self.zone) if stamp and stamp.tz and self.zone else stamp for stamp in map(_stamp, values)
+        ]
+        return np.array([*(stamp.tz_localize(None).timestamp() if stamp else np.nan for stamp in stamps), np.nan])[
+            codes
+        ]
+
     @cached_property
     def _codes(self) -> list[dict[Any, int]]:
         return [{read(level): code for code, level in enumerate(self.levels)} for read in LEVEL_KEYS]
@@ -76,11 +90,16 @@ def infer_column(series: pd.Series) -> Column:
     return replace(column, zone=_zone(series)) if column.kind == "time" else column
 
 
-def _zone(times: pd.Series) -> str:
-    """That of the first time: its name where it has one, or else its offset."""
-    stamp = next(filter(None, map(_stamp, times.dropna())), pd.Timestamp(0))
-    name = getattr(stamp.tzinfo, "key", None) or getattr(stamp.tzinfo, "zone", None)
-    return name or str(dt.timezone(stamp.utcoffset() or dt.timedelta()))
+def _zone(times: pd.Series) -> str | None:
+    """The one that a sample of the times shares: its name where it has one, or else its offset."""
+    known = times.dropna()
+    zones = {
+        getattr(stamp.tz, "key", None)
+        or getattr(stamp.tz, "zone", None)
+        or str(dt.timezone(stamp.utcoffset() or dt.timedelta()))
+        for stamp in filter(None, map(_stamp, known.iloc[:: 1 + len(known) // 100]))
+    }
+    return zones.pop() if len(zones) == 1 else None
 
 
 def _infer_kind(series: pd.Series) -> Column:

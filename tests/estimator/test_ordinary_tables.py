@@ -69,8 +69,15 @@ def test_twins_are_found_in_a_table_of_many_regions(tiny):
     assert 1450 < len(classifier._parts[0].ensemble.labels) < 1700
 
 
-def test_a_rare_class_that_is_copied_does_not_vanish():
-    y = (QUANTITY > 2.8).astype(int)
+@both_kinds
+def test_subjects_that_share_only_some_columns_are_twins(y):
+    rows = np.column_stack([X[SUBJECTS, :4], RNG.normal(size=(len(SUBJECTS), 4))])
+    assert over_a_forest(rows, y[SUBJECTS], X[NEW], y[NEW]) < 1
+
+
+@pytest.mark.parametrize("n_rare", [6, 35])
+def test_a_rare_class_that_is_copied_does_not_vanish(n_rare):
+    y = (np.sort(QUANTITY[OLD])[-n_rare] <= QUANTITY).astype(int)
     rows = np.concatenate([OLD, RNG.choice(np.flatnonzero(y[OLD]), 230)])
     assert GistClassifier().fit(X[rows], y[rows]).predict_proba(X[NEW])[:, 1].mean() > 0.8 * y[OLD].mean()
     assert over_a_forest(X[rows], y[rows], X[NEW], y[NEW]) < 1
@@ -89,10 +96,23 @@ def test_uneven_weights_throw_no_evidence_away(y, weights):
     assert over_a_forest(X[OLD], y[OLD], X[NEW], y[NEW], weights) < 1
 
 
+def test_one_heavy_row_does_not_make_its_rare_class_the_likeliest():
+    y = (np.sort(QUANTITY[OLD])[-7] <= QUANTITY).astype(int)
+    weights = 1 + 999 * (y.argmax() == OLD)
+    assert GistClassifier().fit(X[OLD], y[OLD], weights).predict_proba(X[NEW])[:, 1].mean() < 0.07
+
+
+def test_weights_on_few_valued_columns_repeat_no_row_of_a_quantity():
+    fitted = GistRegressor().fit(X[OLD, :2].round(), QUANTITY[OLD], RNG.uniform(0.1, 1, 300))
+    assert len(fitted._parts[0].ensemble.labels) == 300
+
+
 def test_weights_that_count_merged_rows_give_their_rates():
     cells, labels, counts = np.repeat([[0], [1], [2]], 2, axis=0), [0, 1] * 3, [180, 20, 100, 100, 60, 140]
     rates = GistClassifier().fit(cells, labels, counts).predict_proba(cells[::2])[:, 1]
-    assert_allclose(rates, [0.1, 0.5, 0.7], atol=0.04)
+    written_out = GistClassifier().fit(cells.repeat(counts, axis=0), np.repeat(labels, counts))
+    assert_allclose(rates, written_out.predict_proba(cells[::2])[:, 1], atol=1e-3)
+    assert_allclose(rates, [0.1, 0.5, 0.7], atol=0.03)
 
 
 @pytest.mark.parametrize("rule", [lambda x: np.abs(x) > 0.67, lambda x: np.sin(4 * x) > 0], ids=["spread", "stripes"])
@@ -130,25 +150,32 @@ SPELLINGS = {
     "naive": TIMES,
     "zoned": TIMES.dt.tz_localize("Asia/Tokyo"),
     "text": TIMES.dt.tz_localize(timezone(timedelta(hours=-8))).astype(str),
+    "offsets": TIMES.astype(str) + RNG.choice(["+09:00", "-05:00", "+01:00"], 600),
 }
 
 
 @pytest.mark.parametrize(
     ("spelling", "y"),
-    [("naive", TIMES.dt.hour.between(9, 16)), ("zoned", TIMES.dt.dayofweek > 4), ("text", TIMES.dt.day < 8)],
-    ids=["hours", "weekend", "days"],
+    [
+        ("naive", TIMES.dt.hour.between(9, 16)),
+        ("offsets", TIMES.dt.hour < 11),
+        ("zoned", TIMES.dt.dayofweek > 4),
+        ("text", TIMES.dt.day < 8),
+    ],
+    ids=["hours", "mornings", "weekend", "days"],
 )
 def test_times_carry_their_local_calendar_and_clock(spelling, y):
     frame = pd.DataFrame({"time": SPELLINGS[spelling], "other": X[:, 0]})
-    assert GistClassifier().fit(frame[:300], y[:300]).score(frame[300:], y[300:]) > 0.97
+    classifier = GistClassifier().fit(frame[:300], y[:300])
+    assert min(classifier.score(each[300:], y[300:]) for each in (frame, frame.assign(time=TIMES))) > 0.97
 
 
 @both_kinds
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_a_counter_in_a_sorted_file_is_an_identifier(y, shuffled):
-    order, rows = np.argsort(y[:100], kind="stable"), RNG.permutation(100)[:80] if shuffled else slice(None)
+    order, rows = np.argsort(y[:200], kind="stable"), RNG.permutation(200)[:160] if shuffled else slice(None)
     counted, kind = (
-        np.column_stack([1000 + 10 * np.arange(100), X[order]]),
+        np.column_stack([1000 + 10 * np.arange(200), X[order]]),
         GistRegressor if y is QUANTITY else GistClassifier,
     )
     with pytest.warns(UserWarning, match="only numbers the rows"):
@@ -156,13 +183,31 @@ def test_a_counter_in_a_sorted_file_is_an_identifier(y, shuffled):
     assert_array_equal(*(fitted.predict(np.column_stack([np.full(20, at), X[NEW[:20]]])) for at in (0, 5000)))
 
 
-def test_years_ranks_measurements_and_the_times_of_trends_are_no_identifiers():
-    counter, ranks = np.arange(600.0), QUANTITY.argsort().argsort().astype(float)
-    assert not numbers_the_rows(np.arange(1900.0, 2020), np.arange(120) > 60)
-    assert not numbers_the_rows(ranks, QUANTITY + RNG.logistic(size=600) > 0)
-    assert not numbers_the_rows(np.sort(RNG.choice(10**7, 600, replace=False)).astype(float), np.sort(CLASSES))
-    for trend in (2 * counter, counter**2, counter + 0.1 * NOISE, counter + 5 * NOISE):
-        assert not numbers_the_rows(counter, trend, is_quantity=True)
+COUNTER, SORTED = np.arange(600.0), np.sort(CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "target", "is_identifier"),
+    [
+        ("a", np.where(COUNTER == 7, np.nan, np.where(COUNTER == 9, 8, COUNTER)), SORTED, True),
+        ("a", COUNTER // 2, SORTED, True),
+        ("a", -COUNTER, np.tile(SORTED[::2], 2), True),
+        ("a", COUNTER, np.sort(NOISE), True),
+        ("patientID", RNG.integers(1, 900, 600).cumsum(), SORTED, True),
+        ("Unnamed: 0", COUNTER, np.sort(RNG.random(600)), True),
+        ("income", RNG.integers(1, 900, 600).cumsum(), SORTED, False),
+        ("score", np.sort(RNG.integers(400, size=600)), SORTED, False),
+        ("a", 1700 + COUNTER // 2, SORTED, False),
+        ("day", COUNTER, SORTED, False),
+        ("a", COUNTER, np.sin(COUNTER / 30) + 0.1 * NOISE > 0, False),
+        ("a", NOISE.argsort().argsort(), NOISE > 0, False),
+        ("a", COUNTER, RNG.exponential(size=600).cumsum(), False),
+        ("a", COUNTER, COUNTER**2, False),
+        ("a", COUNTER, COUNTER + 0.1 * NOISE, False),
+    ],
+)
+def test_counters_are_told_from_years_ranks_measurements_and_times(name, values, target, is_identifier):
+    assert numbers_the_rows(np.column_stack([values, X]), 0, name, target, target.dtype.kind == "f") == is_identifier
 
 
 @pytest.mark.parametrize("load", [load_iris, load_wine])

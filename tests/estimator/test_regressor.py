@@ -167,3 +167,11 @@ def test_effects_that_multiply_are_fitted_under_a_power():
     regressor = GistRegressor().fit(X[:300], y[:300])
     assert regressor._parts[0].ensemble.power < 0.8
     assert np.median(np.abs(regressor.predict(X[300:]) / y[300:] - 1)) < 0.01
+
+
+@pytest.mark.parametrize("noise", [0.2, 1])
+def test_intervals_hold_where_many_rows_are_equal(noise):
+    x = RNG.integers(1, 11, (600, 1))
+    y = x[:, 0] + noise * NOISE
+    low, high = GistRegressor().fit(x[:300], y[:300]).predict_quantiles(x[300:], [0.1, 0.9]).T
+    assert 0.72 < np.mean((low <= y[300:]) & (y[300:] <= high)) < 0.9

@@ -100,11 +100,13 @@ def labelled_rows(
     # Among copies every value recurs with one target, as those of a leak do.
     originals = np.unique(copy_sets(standard, y), return_index=True)[1]
     varying = [name for name, column in standard.items() if column.nunique(dropna=False) > 1]
-    for name, column in standard.items():
+    numbers = np.column_stack(
+        [each if each.dtype.kind == "f" else each.factorize()[0] for _, each in standard[is_first].items()]
+    )
+    for at, (name, column) in enumerate(standard.items()):
         is_needed = (time and name == find_column(table, time, "--time")) or varying == [name]
-        rows = is_first & column.notna().to_numpy()
-        may_count = column.dtype.kind == "f" and not is_needed and _is_filled(column)
-        if may_count and numbers_the_rows(column.to_numpy()[rows], y[rows], kind == QUANTITY):
+        is_candidate = column.dtype.kind == "f" and not is_needed
+        if is_candidate and numbers_the_rows(numbers, at, str(name), y[is_first], kind == QUANTITY):
             logger.warning("Column %r only numbers the rows, so it is no feature.", name)
             X = X.drop(columns=name)
         elif LEAK_TESTS[kind](column.iloc[originals].reset_index(drop=True), y[originals]):
