@@ -113,7 +113,7 @@ def _is_quantity(numbers: np.ndarray) -> bool:
     values, counts = np.unique(numbers, return_counts=True)
     is_numbering = values[0] >= 0 and len(values) >= NUMBERED_SHARE * values[-1]
     is_even_run = np.ptp(counts) == 0 and np.ptp(values) == len(values) - 1
-    return (
+    return bool(
         not (is_numbering or is_even_run)
         and np.mean(counts < FEWEST_ROWS) > 1 - NUMBERED_SHARE
         and is_plainly_quantity(pd.Series(numbers))

@@ -6,6 +6,7 @@ does have a twin gets all the rows, so the evidence in rows that are merely alik
 """
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -34,8 +35,8 @@ MAX_DIFFERENCE, EVIDENCE, MIN_SETS = 1 / 3, 2.0, 8
 MIN_NOISE = 0.1
 # Of the rows of some class, for a second context to be worth its time.
 MIN_REPEATS = 0.05
-# So many columns are tried alone, those with the most values, if they have this many and repeat them.
-KEYS_TRIED, MIN_KEYS = 2, 30
+# So many columns are tried as a subject's own, those with the most values, if they have this many and repeat them.
+KEYS_TRIED, MIN_KEYS = 6, 20
 # So many equal rows with one target are copies, among rows of which this share come once.
 PLAIN_COPIES, MOSTLY_SINGLE = 5, 0.7
 # A query may have been through float32.
@@ -70,10 +71,7 @@ class Twins:
         """Also one row of each set. None unless twins would mislead."""
         X = encoder(frame)
         columns = np.sort(rng.permutation(X.shape[1])[:MAX_COLUMNS])
-        # A subject's rows may differ in much, and still share one of its own measurements.
-        sizes = {column: len(pd.unique(X[:, column])) for column in columns}
-        keys = sorted((each for each in columns if MIN_KEYS <= sizes[each] <= len(X) / 2), key=sizes.__getitem__)
-        for chosen in [columns, *np.reshape(keys[: -KEYS_TRIED - 1 : -1], (-1, 1))]:
+        for chosen in [columns, *_subjects_keys(X, columns)]:
             if found := cls._find_in(encoder, X, chosen, target, weights, rng):
                 return found
         return None
@@ -118,6 +116,14 @@ class Twins:
             for rows in np.array_split(chosen, 1 + len(chosen) // REGION_ROWS):
                 found[rows] = (cdist(queries[rows], self.points[own], "cityblock") <= self.radii[own]).any(axis=1)
         return found
+
+
+def _subjects_keys(X: np.ndarray, columns: np.ndarray) -> list[np.ndarray]:
+    """A subject's rows may differ in much, and still share its own measurements: two that repeat together."""
+    sizes = {column: len(pd.unique(X[:, column])) for column in columns}
+    keys = sorted((each for each in columns if MIN_KEYS <= sizes[each] <= len(X) / 2), key=sizes.__getitem__)[::-1]
+    pairs = np.reshape(list(combinations(keys[:KEYS_TRIED], 2)), (-1, 2)).astype(np.int64)
+    return [pair for pair in pairs if pd.DataFrame(X[:, pair]).duplicated(keep=False).mean() >= NEARLY_ALL][:1]
 
 
 def _misleading(

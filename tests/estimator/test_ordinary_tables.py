@@ -173,9 +173,9 @@ def test_times_carry_their_local_calendar_and_clock(spelling, y):
 @both_kinds
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_a_counter_in_a_sorted_file_is_an_identifier(y, shuffled):
-    order, rows = np.argsort(y[:200], kind="stable"), RNG.permutation(200)[:160] if shuffled else slice(None)
+    order, rows = np.argsort(y[:400], kind="stable"), RNG.permutation(400)[:320] if shuffled else slice(None)
     counted, kind = (
-        np.column_stack([1000 + 10 * np.arange(200), X[order]]),
+        np.column_stack([1000 + 10 * np.arange(400), X[order]]),
         GistRegressor if y is QUANTITY else GistClassifier,
     )
     with pytest.warns(UserWarning, match="only numbers the rows"):
