@@ -151,11 +151,11 @@ def _compare(args: argparse.Namespace, picture: Path) -> int:
         raise UserError(f"--rows must be at least {MIN_ROWS}, or chance would pass for learning.")
     source = Source(find_suite(args.against, args.task), args.data)
     real = {each.name: real_task(each.X, each.y, args.rows) for each in map(source.load, source.names)}
-    shapes = [shape_of(task) for task in real.values()]
+    shapes = {arm.name: [shape_of(task, arm) for task in real.values()] for arm in arms}
     comparison = Comparison(
         source.suite.name,
         pd.DataFrame(map(measured, real.values()), index=list(real)),
-        {arm.name: pd.DataFrame(map(measured, _tasks(arm, args, shapes))) for arm in arms},
+        {arm.name: pd.DataFrame(map(measured, _tasks(arm, args, shapes[arm.name]))) for arm in arms},
     )
     print(format_comparison(comparison))
     draw_comparison(comparison, picture)

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.stats import mannwhitneyu, percentileofscore, rankdata, skew
 
 from gistbench._targets import QUANTITY
-from prior.arms import NETWORK_CLASSES
+from prior.arms import NETWORK_CLASSES, Arm
 from prior.columns import prepared
 from prior.draws import Streams
 from prior.extra_trees import class_shares, growing_forest
@@ -55,9 +55,10 @@ def real_task(table: pd.DataFrame, y: np.ndarray, n_rows: int) -> Task:
     return Task(X, y, len(y) // 2, certain_targets(y, max(len(classes), 2)))
 
 
-def shape_of(task: Task) -> dict[str, int]:
-    """As `sample_arms` takes it."""
-    return {"n_rows": len(task.y), "n_features": task.X.shape[1], "n_classes": min(task.n_classes, NETWORK_CLASSES)}
+def shape_of(task: Task, arm: Arm) -> dict[str, int]:
+    """As `sample_arms` takes it. A function that cannot be told a width keeps its own."""
+    shape = {"n_rows": len(task.y), "n_classes": min(task.n_classes, NETWORK_CLASSES)}
+    return shape | {"n_features": task.X.shape[1]} if arm.code is None or arm.code.takes("n_features") else shape
 
 
 def gini(predicted: np.ndarray, true: np.ndarray) -> float:

@@ -74,3 +74,8 @@ def test_random_labels_stand_out_in_the_first_line(cli, arms, flags):
 def test_a_gallery_finds_the_telling_columns_of_a_generator_with_its_own_width(cli, arms, tmp_path):
     assert cli("prior", "show", "--arm", "wide=mine.py:wide", "--tasks", 1, "--output", "wide.svg")[0] == 0
     assert "X[:, [17, 120]] of 150" in (tmp_path / "wide.svg").read_text()
+
+
+def test_a_generator_with_its_own_width_is_compared_at_that_width(cli, arms):
+    status, out, _ = cli("prior", "compare", "wide=mine.py:wide", "--against", "starter", "--tasks", 2, "--rows", 100)
+    assert (status, "wide (2)" in out) == (0, True)
