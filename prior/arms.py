@@ -25,6 +25,8 @@ _OWN_ARM = re.compile(r"(?P<label>\w[\w.+-]*)=(?P<target>.+:\w+)")
 _SIZES = ("n_rows", "n_context", "n_features", "n_classes")
 # A function that is not told how many classes to make may make as many as the networks have logits.
 NETWORK_CLASSES = 10
+# One table of counts may have only two values by chance; so many in a row hardly will.
+_TRIAL_SEEDS = 8
 _IF_CLASSES_ALONE = (
     "\nIt was asked for a quantity, as n_classes=0. If it makes only classes, train with --set regression_share=0."
 )
@@ -138,6 +140,17 @@ def is_reusable(arm: Arm, n_rows: int, n_features: int, kind: TargetKind = CLASS
             "or set `function.reusable = False` if their order is meant."
         )
     return reusable
+
+
+def require_quantities(arm: Arm, n_rows: int, n_features: int, beside_classes: bool) -> None:
+    """Counts are a quantity, but the classes of a function that knows of nothing else must not pass for one."""
+    if (code := arm.code) is None:
+        return
+    if beside_classes and not code.takes("n_classes"):
+        raise UserError(f"Arm {arm.name!r} must take n_classes, to tell classes from a quantity.{_IF_CLASSES_ALONE}")
+    tasks = (sample_arms([arm], seed, n_rows, n_rows // 2, n_features, 0)[0] for seed in range(_TRIAL_SEEDS))
+    if all(len(np.unique(task.y)) <= 2 for task in tasks):
+        raise UserError(f"Arm {arm.name!r} gives y at most two values, as for classes.{_IF_CLASSES_ALONE}")
 
 
 def _is_grouped(y: np.ndarray) -> bool:

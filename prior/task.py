@@ -58,9 +58,7 @@ def task_of_pair(X: ArrayLike, labels: ArrayLike, n_context: int, n_classes: int
     _require(labels.ndim == 1, f"y must hold one label for each row; its shape is {labels.shape}.")
     _require((labels == labels).all(), "y must have no gaps.")
     if n_classes == 0:
-        _require(
-            labels.dtype.kind == "f", f"y must hold floats, since whole numbers pass for classes; not {labels.dtype}."
-        )
+        _require(labels.dtype.kind in "iuf", f"y must hold numbers, not {labels.dtype}.")
         return Task(np.asarray(X), labels, n_context, certain_targets(labels, 0), target_kind=QUANTITY)
     is_quantity = labels.dtype.kind == "f" and (labels % 1).any() and len(np.unique(labels)) > len(labels) / 2
     _require(not is_quantity, f"y looks like a quantity. {_FOR_QUANTITIES}, or cut it into at most n_classes classes.")
@@ -99,7 +97,10 @@ def checked_task(
         raise UserError(f"X must be a matrix of numbers, with a number for each category ({error}).") from error
     y, targets = np.asarray(task.y), np.asarray(task.targets, np.float64)
     _require(X.ndim == 2 and len(X) == n_rows, f"X must be ({n_rows} rows, features), not {X.shape}.")
-    _require(1 <= X.shape[1] <= (n_features or np.inf), f"X has {X.shape[1]} features; n_features is {n_features}.")
+    _require(
+        1 <= X.shape[1] <= (n_features or np.inf),
+        f"X has {X.shape[1]} features; n_features is {n_features}. Take that argument, and make at most so many.",
+    )
     _require(np.isfinite(X).any() and not np.isinf(X).any(), "X must hold finite numbers, with NaN for gaps.")
     _require(
         targets.ndim == 2 and len(targets) == n_rows, f"targets must be ({n_rows} rows, classes), not {targets.shape}."

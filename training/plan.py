@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES, QUANTITY
 from gistbench._user_code import UserCode
 from gistbench.models.architectures import Architecture, find_architecture
 from gistbench.models.catalogue import IF_THE_TRUNK_WAS_REPLACED
 from gistbench.models.checkpoint import architecture_of
-from prior.arms import Arm, is_reusable, parse_arm
+from prior.arms import Arm, is_reusable, parse_arm, require_quantities
 from prior.config import PriorConfig
 from training.checks import check_code_is_unchanged, check_run
 from training.hardware import Hardware
@@ -140,6 +141,8 @@ def plan_arms(recipe: Recipe, names: Sequence[str], betas: Sequence[float]) -> l
         if arm.name in (earlier.name for earlier in arms):
             raise UserError("Two arms have the same label. Give each its own.")
         reusable = [is_reusable(arm, recipe.stages[0].min_rows, recipe.max_features, kind) for kind in recipe.kinds]
+        if QUANTITY in recipe.kinds:
+            require_quantities(arm, recipe.stages[0].min_rows, recipe.max_features, CLASSES in recipe.kinds)
         if not all(reusable) and recipe.reshuffles:
             uncut = " and set each stage's drawn_rows to 0" * any(stage.drawn_rows for stage in recipe.stages)
             raise UserError(

@@ -10,7 +10,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from gistbench import PriorConfig, Task, sample_task
 from prior import quantities
 from prior.acceptance import is_predictable
-from prior.arms import is_reusable, parse_arm, sample_arms
+from prior.arms import is_reusable, parse_arm, require_quantities, sample_arms
 from prior.audit.survey import survey
 from prior.draws import Streams
 from prior.extra_trees import class_shares, growing_forest
@@ -125,7 +125,7 @@ def test_a_users_quantity_may_have_any_units(arm, y):
     ("returned", "kind", "message"),
     [
         ("X, y", "classes", "regression_share=1"),
-        ("X, (y > 0).astype(int)", "quantity", "(?s)must hold floats.*regression_share=0"),
+        ("X, y > 0", "quantity", "(?s)must hold numbers.*regression_share=0"),
         ("X, np.arange(n_rows) % (1 // n_classes)", "quantity", "(?s)ZeroDivisionError.*regression_share=0"),
         ("X, np.where(y > 1, np.inf, y)", "quantity", "finite number"),
         ("X, np.sort(y)", "quantity", "grouped by target"),
@@ -136,6 +136,27 @@ def test_a_users_quantity_may_have_any_units(arm, y):
 def test_a_users_mistakes_are_named(arm, returned, kind, message):
     with pytest.raises(ValueError, match=message):
         is_reusable(arm(returned), 64, 2, kind)
+
+
+@pytest.mark.parametrize("dtype", ["int", "np.uint8"])
+def test_counts_are_a_quantity(arm, dtype):
+    counts, floats = (arm(f"X, np.exp(y).astype({dtype}).astype({each})") for each in (dtype, "float"))
+    np.testing.assert_array_equal(*(task.targets for task in sample_arms([counts, floats], 0, 64, 32, 2, 0)))
+    require_quantities(counts, 64, 2, beside_classes=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "share", "message"), [("two", 1, "at most two values"), ("three", 0.3, "must take n_classes")]
+)
+def test_classes_do_not_pass_for_a_quantity(cli, tmp_path, function, share, message):
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np\n\ndef three(seed, n_rows, count=3):\n    rng = np.random.default_rng(seed)\n"
+        "    return rng.random((n_rows, 1)), rng.integers(count, size=n_rows)\n\n"
+        "def two(seed, n_rows, n_classes):\n    return three(seed, n_rows, max(n_classes, 2))\n"
+    )
+    flags = [f"--arm=mine={tmp_path}/mine.py:{function}", f"--set=regression_share={share}", f"--out={tmp_path}/run"]
+    status, _, error = cli("train", "--arch=petrel", *flags)
+    assert (status, message in error, "regression_share=0" in error) == (2, True, True)
 
 
 @pytest.mark.parametrize("action", ["audit", "show"])
