@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 
 BLANK = "-"
+# Two or three datasets can put the end of an interval at billions of percent, whose digits say nothing.
+_LARGEST_PERCENT = 999
 
 
 def counted(count: int, noun: str) -> str:
@@ -23,6 +25,11 @@ def number(value: float, spec: str) -> str:
 
 def with_interval(value: float, low: float, high: float, spec: str) -> str:
     return number(value, spec) + ("" if math.isnan(low) else f" [{low:{spec}}, {high:{spec}}]")
+
+
+def percent_bound(change: float) -> str:
+    """An end of the interval of a change, without the percent sign."""
+    return f">+{_LARGEST_PERCENT}" if 100 * change > _LARGEST_PERCENT else f"{100 * change:+.1f}"
 
 
 def p_text(p: float) -> str:

@@ -125,7 +125,13 @@ def build_report(study: Study, names: Sequence[str] = (), full: bool = False) ->
 
 def paper_tables(study: Study) -> list[str]:
     of_probes = [name for name in ("skills", "probes") if any(TABLES[name].build(study))]
-    return ["paired"] * bool(study.deciding) + ["leaderboard"] * (not study.has_only_probes) + of_probes
+    return ["paired"] * bool(study.deciding) + ([] if study.has_only_probes else score_tables(study)) + of_probes
+
+
+def score_tables(study: Study) -> list[str]:
+    """The leaderboard has an RMSE only as a share, so a lone regression dataset is shown in its units too."""
+    in_units = any(each.datasets["problem_type"].tolist() == ["regression"] for each in study.suites.values())
+    return ["leaderboard"] + ["datasets"] * in_units
 
 
 def _gaps(coverage: dict[tuple[str, str], Shared]) -> Iterator[str]:
@@ -143,8 +149,6 @@ def _gaps(coverage: dict[tuple[str, str], Shared]) -> Iterator[str]:
 def _short(study: Study) -> list[str]:
     # On a single dataset, such as a user's own file, the choice of method often turns on time.
     single = any(len(scores.datasets) == 1 for scores in study.suites.values())
-    # The leaderboard has an RMSE only as a share.
-    in_units = single and any((each.datasets["problem_type"] == "regression").any() for each in study.suites.values())
     has_seeds = any(contest.result.n_seeds > 1 for contest in study.contests)
     usual = [name for name in SHORT if has_seeds or name != "noise"]
-    return [*usual, "leaderboard"] + ["datasets"] * in_units + ["costs"] * single
+    return usual + score_tables(study) + ["costs"] * single

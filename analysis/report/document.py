@@ -1,7 +1,7 @@
 """What the formats write. A table is there twice: at full precision for programs, and as rounded text for people."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 import pandas as pd
@@ -10,7 +10,7 @@ from analysis.report.study import NEVER_DECIDE, Contest
 from analysis.stats.effect import as_change
 from analysis.stats.inference import Estimate
 from analysis.stats.scores import Shared
-from analysis.wording import number, printable, with_interval
+from analysis.wording import number, percent_bound, printable, with_interval
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,11 @@ def change_cells(effect: Estimate) -> dict[str, float]:
 
 
 def change_column(data: pd.DataFrame) -> Cells:
-    return replace(intervals("Error change %", data, "change", "+.1f", scale=100), decides=True)
+    cells = [
+        number(100 * change, "+.1f") + ("" if pd.isna(low) else f" [{percent_bound(low)}, {percent_bound(high)}]")
+        for change, low, high in data[["change", "change_low", "change_high"]].to_numpy(dtype=float)
+    ]
+    return Cells("Error change %", cells, decides=True)
 
 
 def record_column(data: pd.DataFrame) -> Cells:

@@ -198,8 +198,9 @@ class Study:
         for task, scores in _by_task(self.suites[suite]).items():
             finals = scores.methods[scores.methods["milestone"] != 1]
             methods = finals if len(finals) else scores.methods
-            # Stages stand apart only where one arm appears at several; else all models belong side by side.
-            staged = (methods.groupby(["arch", "arm"])["stage"].nunique() > 1).any()
+            # Stages stand apart only where one way to train appears at several. Those of two recipes are unrelated.
+            trainings = methods.groupby(["arch", "arm", methods["recipe"].fillna("")])
+            staged = (trainings["stage"].nunique() > 1).any()
             for stage in sorted(map(int, methods["stage"].dropna().unique())) if staged else [None]:
                 members = methods[methods["stage"].isna() | (methods["stage"] == stage)] if staged else methods
                 rows = pools((scores.models[label] for label in members.index), sides)

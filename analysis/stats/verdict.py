@@ -7,7 +7,7 @@ from typing import Literal
 
 from analysis.stats.curves import cost_ratios
 from analysis.stats.pairing import Pair
-from analysis.wording import counted, listed
+from analysis.wording import counted, listed, percent_bound
 
 Finding = Literal["better", "worse", "no detectable difference", "one seed cannot tell", "no verdict"]
 # What a change to a prior or a loss is usually worth.
@@ -81,7 +81,7 @@ def _finding(result: PairedComparison, n_pairs: int, guessing: str) -> str:
     p = "p < 0.001" if result.p_value < 0.001 else f"p = {result.p_value:.3f}"
     if n_pairs > 1:
         p += f" after Bonferroni's correction of both for {n_pairs} pairs"
-    measured += f" (95% interval {low:+.1%} to {high:+.1%}, {p})"
+    measured += f" (95% interval {percent_bound(low)}% to {percent_bound(high)}%, {p})"
     return {
         "better": f"{b} is better than {a}: its {measured}",
         "worse": f"{b} is worse than {a}: its {measured}",
@@ -104,7 +104,8 @@ def _failures(result: PairedComparison) -> str:
 
 
 def _scope(result: PairedComparison) -> str:
-    if not result.n_seeds or math.isnan(result.p_value) or result.outcome == "one seed cannot tell":
+    has_figures = not math.isnan(result.p_value) and len(result.at_chance) < 2
+    if not (result.n_seeds and has_figures) or result.outcome == "one seed cannot tell":
         return ""
     if result.n_seeds == 1:
         return "with one training seed, this speaks of these checkpoints only, not of the method"

@@ -57,6 +57,7 @@ def run(args: argparse.Namespace) -> int:
     from gistbench.experiment.settings import read_changes, read_variations
 
     vary, settings = read_variations(args.vary), read_changes(args.set) | ({"arch": args.arch} if args.arch else {})
+    from analysis.report.contents import paper_tables
     from gistbench.experiment.budget import Wishes
     from gistbench.experiment.conduct import Means, conduct
     from gistbench.experiment.variants import Question
@@ -73,7 +74,8 @@ def run(args: argparse.Namespace) -> int:
     if findings.study is None and style in ("csv", "latex", "html"):
         logger.error("There is no table to write.\n%s", findings)
         return 1
-    tables = tables or {"csv": ["paired"], "latex": ["paired", "leaderboard"]}.get(style, [])
+    if findings.study is not None and not tables:
+        tables = paper_tables(findings.study) if style == "latex" else ["paired"] * (style == "csv")
     report.write_report(findings.document(tables, style == "html"), findings.study, style, args.output)
     if findings.study is not None:
         if args.figures:

@@ -69,6 +69,9 @@ def _results(args: argparse.Namespace, paths: Sequence[Path]) -> tuple[pd.DataFr
         return results, renamed
     labels = {label: new or label for new, label in map(_split, theirs)}
     compared = [label for _, label in map(_split, args.compare or []) if label.startswith(PREFIX)]
+    # What --published was given also names its row, unless something of ours goes by that.
+    ours, bare = identities(results), {label.removeprefix(PREFIX): new for label, new in labels.items()}
+    renamed = {name: new for name, new in bare.items() if not find_variant(ours, name).models} | renamed
     results = with_published(results, cache_folder() / "published", sources, list(labels), compared)
     return _relabelled(results, labels), renamed | labels
 

@@ -11,6 +11,7 @@ from analysis.report.study import NEVER_DECIDE
 from analysis.stats.scores import identities, tasks_of
 from analysis.stats.variants import Identity, find_variant
 from gistbench.harness.data.suites.catalogue import is_suite
+from gistbench.harness.data.suites.own_table import table_arguments
 from gistbench.harness.methods.names import built_in
 from gistbench.models.card import read_card
 from gistbench.models.catalogue import checkpoints_in, shipped_models
@@ -31,7 +32,10 @@ def supplying_command(names: Sequence[str], results: pd.DataFrame | None, paths:
     words = ["gistbench", "run", *(["starter"] if rows is None else _scope(rows, partners))]
     words += [word for model in wanted for word in ("--model", model)]
     folder = next((path for path in paths if not path.is_file()), Path("results"))
-    return f"To score what is missing: {shlex.join(words + ['--results', str(folder)] * (folder != Path('results')))}"
+    command = shlex.join(words + ["--results", str(folder)] * (folder != Path("results")))
+    # Results keep neither a file's folder nor how it was read.
+    as_before = ", with the file's path and any other flags as before" * ("--target" in words)
+    return f"To score what is missing{as_before}: {command}"
 
 
 def _nearness(rows: pd.DataFrame, present: dict[str, list[Identity]]) -> tuple[bool, int]:
@@ -65,13 +69,10 @@ def _scope(rows: pd.DataFrame, partners: list[Identity]) -> list[str]:
     """The suite, and the flags that give the partners' own splits."""
     rows = rows[rows["method"].isin([each.label for each in partners])] if partners else rows
     suite, tasks = rows["suite"].iloc[0], tasks_of(rows)
-    if not is_suite(suite):
-        # A user's own table goes by FILE:TARGET.
-        file, _, target = suite.partition(":")
-        return [file, "--target", target.partition(":")[0]] if target else ["SUITE"]
-    words = [suite]
-    if (tasks == "regression").any():
-        words += ["--task", "regression" if tasks.nunique() == 1 else "all"]
+    words = [suite] if is_suite(suite) else table_arguments(suite) or ["SUITE"]
+    # A file's target may have been declared to be of another kind than its values suggest.
+    if (tasks == "regression").any() or "--target" in words:
+        words += ["--task", tasks.iloc[0] if tasks.nunique() == 1 else "all"]
     if rows["dataset"].nunique() < rows["datasets_official"].groupby(tasks).max().sum():
         words += ["--datasets", ",".join(rows["dataset"].unique())]
     if (rows["splits_asked"] < rows["splits_official"]).any():

@@ -127,15 +127,13 @@ def _print_leaderboard(plan: "Plan", folder: Path) -> None:
 
     try:
         require_packages("analysis")
-        from analysis.report.contents import build_report
+        from analysis.report.contents import build_report, score_tables
         from analysis.report.study import Study
 
         results = load_results(folder, models=list(plan.methods), suite=plan.request.suite)
         results = results[results["task"].isin([task for dataset in plan.request.datasets for task in dataset.tasks])]
-        # The leaderboard has an RMSE only as a share of the mean's.
-        in_units = [dataset.problem_type for dataset in plan.request.datasets] == ["regression"]
         study = Study(results, usual=())
-        report = build_report(study, ["probes"] if study.has_only_probes else ["leaderboard"] + ["datasets"] * in_units)
+        report = build_report(study, ["probes"] if study.has_only_probes else score_tables(study))
     except UserError as error:
         logger.info("There is no leaderboard: %s", error)
     else:

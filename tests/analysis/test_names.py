@@ -99,3 +99,16 @@ def test_the_printed_command_does_supply_the_arm(cli, tmp_path):
     status, _, err = cli(*report)
     assert (status, "matched" in err) == (0, False)
     assert pd.read_csv(tmp_path / "a.csv")[["a", "n_splits"]].to_numpy().tolist() == [["hard-swiftlet", 1]]
+
+
+def test_the_printed_command_poses_a_files_problem_again(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).normal(size=100)
+    pd.DataFrame({"x": x, "stars:5": np.digitize(x, [-1, 0, 1])}).to_csv("my wines.csv", index=False)
+    scope = ("--target=stars:5", "--task=regression", "--no-group-duplicates", "--splits=2")
+    assert cli("run", "my wines.csv", "--model=random-forest", *scope)[0] == 0
+    report = ("report", "--compare", "random-forest", "lightgbm", "--format=latex")
+    err = cli(*report)[2]
+    assert " 2 to run" in cli(*shlex.split(err[err.index("gistbench run") :])[1:])[2]
+    status, out, _ = cli(*report)
+    assert (status, "Error by dataset" in out) == (0, True)

@@ -152,6 +152,8 @@ def test_any_hosted_method_can_be_named_and_renamed(report, trio, host, hosted):
         "/archive/cache/artifacts/tabarena-2025-06-12/methods/RandomForest/results/hpo_results.parquet",
     ]
     assert "hard-t vs published:limix" in report(trio, "--published", "--compare", "published:limix", "hard-t")[1]
+    assert "hard-t vs published:LimiX" in report(trio, "--published", "LimiX", "--compare", "LimiX", "hard-t")[1]
+    assert "hard-t vs lightgbm" in report(trio, "--published", "lightgbm", "--compare", "lightgbm", "hard-t")[1]
     status, _, err = report(trio, "--published", "resnet")
     assert (status, "'resnet'" in err, "TabPFN-3" in err) == (2, True, True)
 

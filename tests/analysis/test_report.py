@@ -160,6 +160,24 @@ def test_arms_pair_within_architecture_stage_and_recipe(report, table, simulate)
     assert boards["rank"].mean().tolist() == pytest.approx([4.5, 2])
 
 
+def test_the_stages_of_two_recipes_share_a_leaderboard(table, simulate):
+    methods = {"shipped": {"arm": "gist", "stage": 3}, "mine": {"arm": "gist", "recipe": "r2"}, "lightgbm": {}}
+    assert sorted(table(simulate(methods), "leaderboard")["method"]) == sorted(methods)
+
+
+def test_an_interval_without_a_useful_end_says_so(report, frame):
+    results = frame({"a": {"x": [0.4], "y": [0.4]}, "b": {"x": [0.3], "y": [0.01]}})
+    out = " ".join(report(results, "--compare", "a", "b")[1].split())
+    assert "-100.0% to >+999%" in out and "[-100.0, >+999]" in out
+
+
+def test_no_interval_is_spoken_of_where_none_is_given(report, simulate):
+    runs = {f"{arm}{seed}": {"arm": arm, "train_seed": seed} for arm in ("hard", "gist") for seed in range(2)}
+    results = simulate(runs).assign(chance_error=0.05)
+    verdict = " ".join(report(results)[1].split("\n\n")[0].split())
+    assert "neither is clearly better" in verdict and "interval" not in verdict
+
+
 def test_an_arm_can_be_set_against_a_baseline(table, simulate):
     runs = {f"g{seed}": {"arm": "gist", "train_seed": seed, "shift": 0.2} for seed in range(3)}
     row = table(simulate(runs | {"lightgbm": {}}), "paired", "--compare", "lightgbm", "gist").iloc[0]

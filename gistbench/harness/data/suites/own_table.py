@@ -1,6 +1,7 @@
 """A user's table as a suite of one dataset."""
 
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,6 +28,14 @@ N_FOLDS = 5
 LEAKING_CORRELATION = 0.999
 # An identifier may have a few gaps.
 IDENTIFIED_SHARE = 0.9
+
+_SUITE_NAME = re.compile(r"(.+?):(.+?)(?::(grouped|temporal))?(?::(distinct|repeats))?(?::regression)?", re.DOTALL)
+_MARKED_BY = {
+    "grouped": "--group COL",
+    "temporal": "--time COL",
+    "distinct": "--group-duplicates",
+    "repeats": "--no-group-duplicates",
+}
 
 
 def table_suite(
@@ -75,6 +84,14 @@ def table_suite(
     return Suite(
         suite, counts, FLOAT32_SCORING, obtain=lambda name: dataset, regression_splits={} if classes else counts
     )
+
+
+def table_arguments(suite: str) -> list[str]:
+    """Of `run`, as far as the name of a file's suite tells them. Empty for any other name."""
+    if not (name := _SUITE_NAME.fullmatch(suite)):
+        return []
+    file, target, *marks = name.groups()
+    return [file, "--target", target, *(word for mark in marks if mark for word in _MARKED_BY[mark].split())]
 
 
 def labelled_rows(
