@@ -67,3 +67,10 @@ def test_format_2_predicts_what_it_did(arch):
     expected = json.loads((FIXTURES / "format-2.json").read_bytes())[arch]
     for each in (classifier, pickle.loads(pickle.dumps(classifier))):
         assert_allclose(each.predict_proba(mixed_table(64, 3)[60:]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("version", "method"), [(3, "predict_proba"), (4, "predict")], ids=["blend", "regressor"])
+def test_later_formats_predict_what_they_did(version, method):
+    estimator = pickle.loads((FIXTURES / f"format-{version}.pickle").read_bytes())
+    expected = json.loads((FIXTURES / f"format-{version}.json").read_bytes())
+    assert_allclose(getattr(estimator, method)(mixed_table(64, 3)[58:]), expected, atol=1e-4)
