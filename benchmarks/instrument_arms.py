@@ -26,20 +26,19 @@ def reseeded(config, seed, n_rows, n_context, n_features, n_classes):
 flipped.reusable = reseeded.reusable = True
 
 
-class GapToken(nn.Module):
-    """Attention over similar rows that, unlike petrel, has to learn what a gap means: it is a vector of its own."""
+class LearnedFill(nn.Module):
+    """Attention over similar rows that, unlike petrel, must learn what a gap means. At first it is a high value."""
 
     reads_gaps = True
     full_preprocessing = False
 
     def __init__(self):
         super().__init__()
-        self.cell, self.gap = nn.Linear(1, 4), nn.Parameter(torch.randn(4))
-        self.sharpness = nn.Parameter(torch.ones(()))
+        self.fill, self.scale, self.sharpness = (nn.Parameter(torch.tensor([start])) for start in (2.0, 1.0, 1.0))
 
     def forward(self, X, y_context):
-        cells = torch.where(X.isnan()[..., None], self.gap, self.cell(X.nan_to_num()[..., None]))
-        context, queries = cells.flatten(2).tensor_split([y_context.shape[1]], dim=1)
+        rows = self.scale * torch.where(X.isnan(), self.fill, X)
+        context, queries = rows.tensor_split([y_context.shape[1]], dim=1)
         closeness = (queries @ context.mT - context.square().sum(-1)[:, None] / 2) / X.shape[2] ** 0.5
         shares = closeness.softmax(dim=-1) @ nn.functional.one_hot(y_context, 10).to(X.dtype)
         return self.sharpness * (shares + 1e-3).log()

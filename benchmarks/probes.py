@@ -24,11 +24,11 @@ from gistbench.harness.running.runner import score_models
 PARTS = Path(__file__).with_name("instrument_arms.py")
 N_SEEDS, PETREL = 6, {"steps": 640}
 # Petrel's statistics read gaps before any training, so only a network that has to learn them can lack that skill.
-GAP_TOKEN = {"arch": f"{PARTS}:GapToken", "steps": 100, "learning_rate": 0.05}
+LEARNED_FILL = {"arch": f"{PARTS}:LearnedFill", "steps": 150, "learning_rate": 0.1}
 # The arguments of each experiment, and the probe that should catch its second variant.
 TRAINED = {
     "few-features": ({"arms": "hard", "vary": {"max_features": [32, 4]}, "settings": PETREL}, "irrelevant columns"),
-    "no-gaps": ({"arms": "hard", "vary": {"gap_share": [0.5, 0]}, "settings": GAP_TOKEN}, "gaps"),
+    "no-gaps": ({"arms": "hard", "vary": {"gap_share": [0.5, 0]}, "settings": LEARNED_FILL}, "gaps"),
     "placebo": ({"arms": ["hard", f"placebo={PARTS}:reseeded"], "settings": PETREL}, None),
 }
 
