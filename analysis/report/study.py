@@ -53,7 +53,7 @@ class Ranking:
 
     @property
     def coverage(self) -> dict[tuple[str, str], Shared]:
-        return {(self.suite, f"all of {self.part}" if self.part else "all methods"): self.shared}
+        return {(self.suite, f"the ranking of {self.part}" if self.part else "all methods"): self.shared}
 
     @cached_property
     def board(self) -> pd.DataFrame:

@@ -132,7 +132,9 @@ def _print_leaderboard(plan: "Plan", folder: Path) -> None:
 
         results = load_results(folder, models=list(plan.methods), suite=plan.request.suite)
         results = results[results["task"].isin([task for dataset in plan.request.datasets for task in dataset.tasks])]
-        study = Study(results, usual=())
+        # One that failed everywhere would leave the others no dataset to share. The closing error counts its failures.
+        scored = results[results["method"].isin(results["method"][results["status"] == "ok"])]
+        study = Study(scored if len(scored) else results, usual=())
         report = build_report(study, ["probes"] if study.has_only_probes else score_tables(study))
     except UserError as error:
         logger.info("There is no leaderboard: %s", error)

@@ -111,3 +111,12 @@ def test_a_run_ends_with_the_leaderboard_of_its_own_models_and_datasets(cli):
     assert all(words in out for words in ("Leaderboard", "2 datasets, 4 splits", "linear", "traced"))
     assert "earlier" not in out
     assert cli(*RUN, "--model", "own.py:traced")[1] == out
+
+
+def test_a_model_that_always_fails_does_not_take_the_leaderboard_with_it(cli, tmp_path):
+    (tmp_path / "bad.py").write_text(
+        "from sklearn.linear_model import LogisticRegression\n\ndef make():\n    return LogisticRegression(C=-1)\n"
+    )
+    models = [f"--model=broken={tmp_path}/bad.py:make", "--model=random-forest"]
+    status, out, err = cli("run", "starter", "--datasets=wine", "--splits=1", *models, f"--results={tmp_path}/out")
+    assert (status, "random-forest" in out, "broken" in out, "broken on split 0" in err) == (1, True, False, True)
