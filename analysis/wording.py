@@ -18,6 +18,10 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
 
 
+def millions(count: float) -> str:
+    return f"{count / 1e6:.2g}M" if count >= 1e4 else f"{count:,.0f}"
+
+
 def number(value: float, spec: str) -> str:
     """A mean of 8.125 comes out a hair above or below by the order of summation, which must not decide its rounding."""
     return BLANK if math.isnan(value) else format(float(f"{value:.12g}"), spec)

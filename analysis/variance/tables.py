@@ -7,7 +7,7 @@ import pandas as pd
 from analysis.report.document import Cells, Document, Table, intervals, numbers, text
 from analysis.report.study import COMPACT_BELOW
 from analysis.variance.findings import OUR_LOSS, WHOLE, pool_name, setting_name
-from analysis.wording import counted, listed
+from analysis.wording import counted, listed, millions
 from gistbench._errors import UserError
 
 SETTING = ["model", "task", "n_rows", "pool", "n_queries"]
@@ -113,5 +113,5 @@ def _notes(found: pd.DataFrame) -> Iterator[str]:
         caution = " Intervals from so few tend to be too narrow." if 1 < fewest < _PAPER_PAIRS else ""
         yield f"{part['model'].iloc[0]} ({_where(part)}) has {pairs}; the paper has {_PAPER_PAIRS}.{caution}"
     if len(compact := found.loc[found["n_parameters"] < COMPACT_BELOW].drop_duplicates("model")):
-        sizes = [f"{row.model} ({row.n_parameters / 1e6:.2g}M)" for row in compact.itertuples()]
-        yield f"Compact models, far smaller than the paper's (8.2M parameters and more): {listed(sizes, most=6)}."
+        sizes = [f"{row.model} ({millions(row.n_parameters)})" for row in compact.itertuples()]
+        yield f"Compact models, smaller than the paper's (8.2M parameters and more): {listed(sizes, most=6)}."

@@ -27,9 +27,7 @@ def test_the_default_report_is_short_and_leads_with_the_verdict(report, trio):
     assert (status, err) == (0, "")
     assert out.startswith("Verdict on tabarena: ONE SEED CANNOT TELL\n  One training seed cannot tell whether gist-t")
     assert "12/0/0" in out
-    assert "Compact models (1.2M parameters), far smaller than the paper's (8.2M and more): gist-t, hard-t." in flat(
-        out
-    )
+    assert "Compact models (1.2M parameters), smaller than the paper's (8.2M and more): gist-t, hard-t." in flat(out)
     assert "partial" not in out.lower()
     assert len(out.splitlines()) < 30
     assert report(trio)[1] == out
