@@ -12,7 +12,7 @@ from gistbench.estimator.target import Target
 DAY = 86_400
 # Each with the seconds after which it comes round again.
 PARTS: dict[str, tuple[int, Callable[[pd.DatetimeIndex], pd.Index]]] = {
-    "weekday": (7 * DAY, lambda times: times.dayofweek),
+    "weekday": (7 * DAY, lambda times: times.day_of_week),
     "clock": (DAY, lambda times: times.hour + times.minute / 60),
     "month": (365 * DAY, lambda times: times.month),
     "day": (30 * DAY, lambda times: times.day),

@@ -159,7 +159,7 @@ SPELLINGS = {
     [
         ("naive", TIMES.dt.hour.between(9, 16)),
         ("offsets", TIMES.dt.hour < 11),
-        ("zoned", TIMES.dt.dayofweek > 4),
+        ("zoned", TIMES.dt.day_of_week > 4),
         ("text", TIMES.dt.day < 8),
     ],
     ids=["hours", "mornings", "weekend", "days"],

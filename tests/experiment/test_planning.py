@@ -137,7 +137,7 @@ def test_splits_that_are_asked_for_hold_for_synthetic_too(pair, asked, expected)
 @pytest.mark.parametrize(("asked", "expected"), [(None, 2), (1, 2), (3, 3)])
 def test_a_planned_suite_gains_splits_only_when_they_are_asked_for(asked, expected):
     begun = Schedule({}, 2, {"screen": Coverage(118, 2), "synthetic": Coverage(120, 2)}, 0, 0)
-    extended = _extended(begun, [], Wishes(seeds=3, splits=asked))
+    extended = _extended(begun, [SUITES[name] for name in begun.suites], Wishes(seeds=3, splits=asked))
     assert extended.suites == {"screen": Coverage(118, expected), "synthetic": Coverage(120, expected)}
 
 

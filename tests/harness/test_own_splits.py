@@ -164,7 +164,7 @@ def test_a_flag_that_poses_another_problem_keeps_the_earlier_results(cli, y, fla
 
 
 @pytest.mark.parametrize("model", ["gist-swiftlet", "lightgbm"])
-@pytest.mark.parametrize("effect", [lambda at: at.dayofweek > 4, lambda at: at.hour < 8], ids=["weekend", "night"])
+@pytest.mark.parametrize("effect", [lambda at: at.day_of_week > 4, lambda at: at.hour < 8], ids=["weekend", "night"])
 def test_predict_sees_the_calendar_and_the_clock(cli, model, effect):
     moments = pd.Timestamp("2024") + pd.to_timedelta(np.random.default_rng(4).integers(10**8, size=400), "s")
     table = pd.DataFrame({"at": moments, "y": effect(moments)})
