@@ -90,7 +90,8 @@ def priors():
 def pairs():
     yield "Network", "GIST wins %", "In the paper", "Change in error"
     results, published = load_results(BUNDLED), {"tabicl": "55.3", "tabswift": "65.8", "tabpfn": "71.1"}
-    for arch in sorted(results["arch"].dropna().unique()):
+    results = results[results["problem_type"] != "regression"]
+    for arch in sorted(results.dropna(subset="arm")["arch"].unique()):
         found = paired_comparison(results, f"hard-{arch}", f"gist-{arch}")
         yield (
             NETWORKS.get(arch, arch.capitalize()),
@@ -103,7 +104,7 @@ def pairs():
 def ranking():
     yield "Method", "Mean rank"
     results = load_results([BUNDLED, STORED / "baselines.parquet", STORED / "slow-baselines.parquet"])
-    results = results[results["arm"] != "hard"]
+    results = results[(results["arm"] != "hard") & (results["problem_type"] != "regression")]
     n_splits = results["method"].value_counts()
     whole = n_splits.index[n_splits == n_splits.max()]
     # A mean of ranks can be an exact tie, such as 8.125, which the order of summation would tip either way.

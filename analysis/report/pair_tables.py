@@ -64,10 +64,11 @@ def paired(study: Study) -> Iterator[Table]:
 def _with_scores(study: Study, title: str, contests: list[Contest]) -> Table:
     """A row for each side, with its absolute scores. A control is repeated only where its scores differ."""
     rows: list[dict[str, object]] = []
-    control = None
+    control, coverages = None, []
     for contest in (each for each in contests if len(each.shared.datasets)):
         sides = {"a": contest.pair.a, "b": contest.pair.b}
         shared = study.suites[contest.suite].shared(contest.pair.methods)
+        coverages.append(shared)
         scores = aggregates(shared.pooled({key: side.methods for key, side in sides.items()}))
         a, b = (
             {"method": side.name, "error": np.exp(log_errors(contest.shared, side.methods).mean()), **scores.loc[key]}
@@ -78,10 +79,10 @@ def _with_scores(study: Study, title: str, contests: list[Contest]) -> Table:
     if not rows:
         return Table(title, pd.DataFrame(), [text("Method", [])])
     data = pd.DataFrame(rows)
-    has_classes = bool((shared.datasets["problem_type"] != "regression").any())
+    has_classes = any((each.datasets["problem_type"] != "regression").any() for each in coverages)
     columns = [
         text("Method", data["method"]),
-        *score_columns(data, shared),
+        *score_columns(data, *coverages),
         *[numbers("Error", data["error"], ".4f", "min")] * has_classes,
         record_column(data),
         change_column(data),

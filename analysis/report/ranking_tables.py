@@ -33,9 +33,12 @@ def _over_seeds(header: str, data: pd.DataFrame, name: str, spec: str, best: str
     return replace(column, cells=[cell if pd.isna(sd) else f"{cell} ±{sd:{spec}}" for cell, sd in spreads])
 
 
-def score_columns(data: pd.DataFrame, shared: Shared) -> list[Cells]:
-    """Those of the `aggregates` that some row has."""
-    counts = shared.datasets["problem_type"].value_counts()
+def score_columns(data: pd.DataFrame, *shared: Shared) -> list[Cells]:
+    """Those of the `aggregates` that some row has. A header counts the datasets behind its rows' scores."""
+    found = pd.concat([each.datasets["problem_type"].value_counts() for each in shared])
+    counts = {
+        kind: " to ".join(map(str, dict.fromkeys([own.min(), own.max()]))) for kind, own in found.groupby(level=0)
+    }
     return [
         _over_seeds(header.format_map(counts), data, name, spec, best)
         for name, (header, spec, best) in _SCORES.items()

@@ -137,3 +137,11 @@ def test_gaps_and_categories_make_groups(report, simulate):
     found = {(row["factor"], row["group"]): row for row in rows["tables"]["paired-breakdown"]}
     assert [found["gaps", group]["change"] for group in ("none", "5% and more")] == pytest.approx([0, 1])
     assert [found["categories", group]["n_datasets"] for group in ("none", "half and more")] == [1, 2]
+
+
+def test_pairs_with_and_without_regression_share_a_table(report, simulate):
+    results = simulate({f"{arm}-{arch}": {"arm": arm, "arch": arch} for arm in ("hard", "gist") for arch in "ab"})
+    results = as_regression(results, results["dataset"] >= "table-08")
+    results = results[(results["arch"] == "a") | (results["problem_type"] != "regression")]
+    status, out, _ = report(results[(results["arch"] == "a") | (results["dataset"] != "table-00")], "--format", "latex")
+    assert status == 0 and "RMSE (4)" in out and "AUC (5 to 6)" in out

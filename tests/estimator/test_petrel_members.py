@@ -24,7 +24,9 @@ def petrel(random_checkpoint):
 
 def test_it_gets_codes_and_gaps_and_members_that_differ_in_signs(petrel):
     rows = np.arange(200)
-    X = pd.DataFrame({"level": pd.Categorical(rows % 10), "gappy": np.where(rows % 7, rows + 0.5, np.nan), "x": np.sin(rows)})
+    X = pd.DataFrame(
+        {"level": pd.Categorical(rows % 10), "gappy": np.where(rows % 7, rows + 0.5, np.nan), "x": np.sin(rows)}
+    )
     ensemble = petrel(n_estimators=6).fit(X, rows % 10 == 4)._parts[0].ensemble
     first, *others = (member.sees(ensemble.features)[:, np.argsort(member.column_order)] for member in ensemble.members)
     assert abs(np.corrcoef(first[:, 0], rows % 10)[0, 1]) == pytest.approx(1)
