@@ -18,6 +18,10 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
 
 
+def spanned(least: object, most: object) -> str:
+    return f"{least}" if least == most else f"{least} to {most}"
+
+
 def millions(count: float) -> str:
     return f"{count / 1e6:.2g}M" if count >= 1e4 else f"{count:,.0f}"
 

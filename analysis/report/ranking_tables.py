@@ -10,7 +10,7 @@ from analysis.report.study import Ranking, Study, extent, titled
 from analysis.stats.effect import win_rate_matrix, wins_losses_ties
 from analysis.stats.leaderboard import anchor_of
 from analysis.stats.scores import Shared
-from analysis.wording import listed, seconds
+from analysis.wording import listed, seconds, spanned
 
 _SCORES = {
     "auc": ("AUC ({binary})", ".4f", "max"),
@@ -36,9 +36,7 @@ def _over_seeds(header: str, data: pd.DataFrame, name: str, spec: str, best: str
 def score_columns(data: pd.DataFrame, *shared: Shared) -> list[Cells]:
     """Those of the `aggregates` that some row has. A header counts the datasets behind its rows' scores."""
     found = pd.concat([each.datasets["problem_type"].value_counts() for each in shared])
-    counts = {
-        kind: " to ".join(map(str, dict.fromkeys([own.min(), own.max()]))) for kind, own in found.groupby(level=0)
-    }
+    counts = {kind: spanned(own.min(), own.max()) for kind, own in found.groupby(level=0)}
     return [
         _over_seeds(header.format_map(counts), data, name, spec, best)
         for name, (header, spec, best) in _SCORES.items()
@@ -59,7 +57,7 @@ def leaderboards(study: Study) -> Iterator[Table]:
         ]
         caption = "Lower improvability and rank are better."
         if (data["n_seeds"] > 1).any():
-            counts = " to ".join(map(str, dict.fromkeys(data["n_seeds"][data["n_seeds"] > 1].agg(["min", "max"]))))
+            counts = spanned(*data["n_seeds"][data["n_seeds"] > 1].agg(["min", "max"]))
             caption += f" A row with ± is the mean of {counts} training seeds, with their standard deviation."
         if (is_bounded := data["elo_low"].notna()).any():
             columns.append(intervals("Elo", data.assign(elo=data["elo"].where(is_bounded)), "elo", ".0f"))

@@ -13,7 +13,7 @@ from analysis.stats.pairing import Pair, find_pairs, pools, unpooled
 from analysis.stats.scores import Scores, Shared, checked, in_log_loss, tasks_of, unnested_tuning
 from analysis.stats.variants import edited_networks, find_variant
 from analysis.stats.verdict import PairedComparison
-from analysis.wording import counted, listed, millions
+from analysis.wording import counted, listed, millions, spanned
 from gistbench._errors import UserError
 from gistbench._probes import PROBES_SUITE
 
@@ -240,8 +240,8 @@ def _compact_models(rows: pd.DataFrame) -> list[str]:
     if compact.empty:
         return []
     names = compact["variant"].where(compact["variant"].notna(), compact["method"])
-    sizes = dict.fromkeys(millions(size) for size in compact["n_parameters"].agg(["min", "max"]))
+    sizes = spanned(*map(millions, compact["n_parameters"].agg(["min", "max"])))
     return [
-        f"Compact models ({' to '.join(sizes)} parameters), smaller than the paper's (8.2M and more): "
+        f"Compact models ({sizes} parameters), smaller than the paper's (8.2M and more): "
         f"{listed(sorted(names.unique()), most=6)}."
     ]

@@ -33,10 +33,6 @@ class Response:
         """Against no dose, on the same table and with the same run."""
         return self.errors - self.errors[0]
 
-    @property
-    def loss(self) -> Estimate:
-        return estimate_mean(self.losses[-1])
-
 
 def whole_tables(shared: Shared, probe: str) -> list[str]:
     """Those that are complete at every dose, with a known error of chance."""

@@ -97,11 +97,11 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
 
 def target_kind(args: argparse.Namespace) -> "TargetKind | None":
     """What the flags say of a file's target. With None its values decide."""
-    from gistbench._targets import CLASSES, TASK_NAMES
+    from gistbench._targets import CLASSES, KINDS_BY_TASK
 
     if args.as_classes and args.task == "regression":
         raise UserError("--as-classes and --task regression contradict each other. Give one of them.")
-    return CLASSES if args.as_classes else next((kind for kind, name in TASK_NAMES.items() if name == args.task), None)
+    return CLASSES if args.as_classes else KINDS_BY_TASK.get(args.task)
 
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -52,7 +52,5 @@ def gather_evidence(
     everything = np.arange(table.n_rows)
     sample = sample_of(everything, table.n_columns, rng, twins.MAX_ROWS)
     found = seeks_twins and twins.Twins.find(encoder, table.take(sample), target[sample], weights[sample], rng)
-    chosen = [sample[found[1]], everything] if found else [everything]
-    return [Evidence.weighed(rows, table, encoder, target, weights, rng) for rows in chosen], found[
-        0
-    ] if found else None
+    finder, chosen = (found[0], [sample[found[1]], everything]) if found else (None, [everything])
+    return [Evidence.weighed(rows, table, encoder, target, weights, rng) for rows in chosen], finder

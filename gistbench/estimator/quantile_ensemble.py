@@ -77,7 +77,7 @@ class QuantileEnsemble(Ensemble):
 
     def smoothed(self, rng: np.random.Generator) -> Self:
         """With a smoother for some members to start from, if it fits closely."""
-        if not self.members or len(self.labels) < MIN_SMOOTHED_ROWS:
+        if len(self.labels) < MIN_SMOOTHED_ROWS:
             return self
         is_long, tries = len(self.labels) >= LONG_ROWS, [self._smoothing(self.features[0], self.labels, 1.0, rng)]
         close = CLOSE_IF_LONG if is_long else CLOSE

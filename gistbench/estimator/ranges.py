@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
+from gistbench.estimator.scaling import evenly, exact_unit
+
 N_STRETCHES = 32
 # In deviations of the column: how little a quarter of its stretches would span if all were as narrow, and how little
 # any two in a row may. A normal column has 2.7 and 0.16.
@@ -23,24 +25,20 @@ def is_crushed(column: np.ndarray) -> bool:
     if len(values) < 3:
         return False
     unit = np.abs(values).max()
-    widths, deviation = np.diff(_evenly(values, N_STRETCHES + 1)) / unit, np.std(finite / 4 / unit)
+    widths, deviation = np.diff(evenly(values, N_STRETCHES + 1)) / unit, np.std(finite / 4 / unit)
     bulk = len(widths) * np.quantile(widths, 0.25, method="lower")
     return bool(bulk < MIN_BULK * deviation or (widths[1:] + widths[:-1]).min() < MIN_PAIR * deviation)
 
 
 def rank_knots(column: np.ndarray) -> np.ndarray:
     """Of the distinct values, so that a fill value takes one place however many cells have it."""
-    return _evenly(np.unique(column[np.isfinite(column)]), MAX_KNOTS)
+    return evenly(np.unique(column[np.isfinite(column)]), MAX_KNOTS)
 
 
 def ranked(column: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """Normal scores. They come from comparisons alone, so no size of number can upset them."""
     places = np.searchsorted(knots, column) + np.searchsorted(knots, column, side="right")
     return np.where(np.isnan(column), np.nan, ndtri((places + 1) / (2 * len(knots) + 2)))
-
-
-def _evenly(ordered: np.ndarray, most: int) -> np.ndarray:
-    return ordered[np.linspace(0, len(ordered) - 1, min(most, len(ordered))).round().astype(int)]
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Scale:
 
     @classmethod
     def fit(cls, y: np.ndarray) -> Self:
-        unit = float(np.ldexp(1.0, np.frexp(np.abs(y).max())[1] - 1))
+        unit = float(exact_unit(np.abs(y).max()))
         if np.ptp(y / unit) == 0:
             return cls(1.0, float(y[0]), 0.0)
         return cls(unit, float((y / unit).mean()), float((y / unit).std()), rank_knots(y) if is_crushed(y) else None)

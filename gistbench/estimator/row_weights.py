@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.ensemble import RandomForestRegressor
 
 from gistbench._errors import UserError
+from gistbench._targets import CLASSES
 from gistbench.estimator.relevance import FILTER_LOCK, MAX_ROWS
 from gistbench.estimator.target import Target
 from gistbench.tables.containers import Rows
@@ -86,7 +87,7 @@ def do_light_rows_mislead(X: np.ndarray, target: Target, shares: np.ndarray, rng
     if is_drawn.all() or is_drawn.sum() < 2:
         return False
     # Bins of a quantity have an order, which their running indicators keep.
-    compare = np.equal if target.values.dtype.kind == "i" else np.greater
+    compare = np.equal if target.kind == CLASSES else np.greater
     indicators = compare(labels[:, None], np.argsort(-np.bincount(labels))[:16]).astype(float)
 
     def errors(used: np.ndarray, balance: np.ndarray) -> np.ndarray:

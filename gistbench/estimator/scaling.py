@@ -31,13 +31,12 @@ class Standardiser:
 
     @classmethod
     def fit(cls, X: np.ndarray) -> Self:
-        low, high = _finite_range(X)
+        low, high = finite_range(X)
         only_value = np.where(low < high, np.nan, low)
         X = _flag_gaps(X, only_value)
-        low, high = _finite_range(X)
+        low, high = finite_range(X)
         kept = np.flatnonzero(low < high)
-        # Dividing by a power of two is exact, and keeps the squares of 1e300 and 1e-300 within range.
-        unit = np.ldexp(1.0, np.frexp(np.maximum(-low, high)[kept])[1] - 1)
+        unit = exact_unit(np.maximum(-low, high)[kept])
         X = X[:, kept] / unit
         spread = X.std(axis=0, where=np.isfinite(X)) if X.size else np.empty(0)
         lowest, highest = low[kept] / unit - spread, high[kept] / unit + spread
@@ -57,7 +56,18 @@ class Standardiser:
         return np.isnan(X[:, self.kept]) & np.isnan(self.only_value)
 
 
-def _finite_range(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def exact_unit(largest: np.ndarray) -> np.ndarray:
+    """Dividing by a power of two is exact, and keeps the squares of 1e300 and 1e-300 within range."""
+    return np.ldexp(1.0, np.frexp(largest)[1] - 1)
+
+
+def evenly(ordered: np.ndarray, most: int) -> np.ndarray:
+    """Up to so many along the last axis, with both its ends."""
+    length = ordered.shape[-1]
+    return ordered[..., np.linspace(0, length - 1, min(most, length)).round().astype(int)]
+
+
+def finite_range(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     finite = np.isfinite(X)
     return X.min(axis=0, where=finite, initial=np.inf), X.max(axis=0, where=finite, initial=-np.inf)
 
@@ -145,8 +155,7 @@ class Projection:
 
     @classmethod
     def fit(cls, Z: np.ndarray, n_components: int, rng: np.random.Generator) -> Self:
-        ranks = np.linspace(0, len(Z) - 1, min(len(Z), N_QUANTILES)).round().astype(int)
-        quantiles = np.sort(Z.T, axis=1)[:, ranks]
+        quantiles = evenly(np.sort(Z.T, axis=1), N_QUANTILES)
         scores = normal_scores(Z, quantiles)
         mean = scores.mean(axis=0)
         scores -= mean

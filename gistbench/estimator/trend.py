@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from gistbench.estimator.scaling import finite_range
+
 # A slope counts from this many standard errors on.
 EVIDENCE = 3.0
 # The share of the rows, at either end of a column, whose slope is checked against that of all.
@@ -27,10 +29,9 @@ class Trend:
     @classmethod
     def fit(cls, X: np.ndarray, y: np.ndarray, is_measured: np.ndarray) -> Self:
         """Only measured columns have trends, but all are controlled for."""
-        finite = np.isfinite(X)
-        ends = np.stack([X.min(axis=0, where=finite, initial=np.inf), X.max(axis=0, where=finite, initial=-np.inf)])
+        ends = np.stack(finite_range(X))
         used = np.flatnonzero(ends[0] < ends[1])
-        U = np.where(finite[:, used], _places(X[:, used], ends[:, used]), np.nan)
+        U = np.where(np.isfinite(X[:, used]), _places(X[:, used], ends[:, used]), np.nan)
         U = np.nan_to_num(U - np.nanmean(U, axis=0))
         Z, y = U / U.std(axis=0), y - y.mean()
         best = np.argsort(-np.abs(y @ Z))[: min(MAX_COLUMNS, len(y) // 2)]
@@ -54,9 +55,8 @@ class Trend:
         beyond = np.stack([places.clip(max=0), places.clip(min=1) - 1])
         inside = X.copy()
         inside[:, self.columns] = X[:, self.columns].clip(*self.ends)
-        return inside, (
-            beyond.clip(-REACH[1], REACH[1]) * np.interp(np.abs(beyond), REACH, (1, 0)) * self.slopes[:, None]
-        ).sum(axis=(0, 2))
+        faded = beyond.clip(-REACH[1], REACH[1]) * np.interp(np.abs(beyond), REACH, (1, 0))
+        return inside, (faded * self.slopes[:, None]).sum(axis=(0, 2))
 
 
 def _places(X: np.ndarray, ends: np.ndarray) -> np.ndarray:

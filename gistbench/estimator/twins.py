@@ -98,7 +98,9 @@ class Twins:
 
         # One region shows whether the others are worth a look.
         found = sets_in(1)
-        if not (found := sets_in(len(regions.cuts) + 1) if found and len(regions.cuts) else found):
+        if found and len(regions.cuts):
+            found = sets_in(len(regions.cuts) + 1)
+        if not found:
             return None
         # The heavier of two twins is the likelier to stay.
         order = np.argsort(rng.exponential(size=len(X)) / weights)

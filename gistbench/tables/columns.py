@@ -70,9 +70,8 @@ class Column:
         stamps = [
             stamp.tz_convert(self.zone) if stamp and stamp.tz and self.zone else stamp for stamp in map(_stamp, values)
         ]
-        return np.array([*(stamp.tz_localize(None).timestamp() if stamp else np.nan for stamp in stamps), np.nan])[
-            codes
-        ]
+        seconds = [stamp.tz_localize(None).timestamp() if stamp else np.nan for stamp in stamps]
+        return np.array([*seconds, np.nan])[codes]
 
     @cached_property
     def _codes(self) -> list[dict[Any, int]]:

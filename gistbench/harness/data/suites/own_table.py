@@ -120,10 +120,11 @@ def labelled_rows(
     numbers = np.column_stack(
         [each if each.dtype.kind == "f" else each.factorize()[0] for _, each in standard[is_first].items()]
     )
+    firsts_y = y[is_first]
     for at, (name, column) in enumerate(standard.items()):
         is_needed = (time and name == find_column(table, time, "--time")) or varying == [name]
         is_candidate = column.dtype.kind == "f" and not is_needed
-        if is_candidate and numbers_the_rows(numbers, at, str(name), y[is_first], kind == QUANTITY):
+        if is_candidate and numbers_the_rows(numbers, at, str(name), firsts_y, kind == QUANTITY):
             logger.warning("Column %r only numbers the rows, so it is no feature.", name)
             X = X.drop(columns=name)
         elif LEAK_TESTS[kind](column.iloc[originals].reset_index(drop=True), y[originals]):
@@ -161,11 +162,8 @@ def _announced_kind(labels: pd.Series) -> TargetKind:
 def _is_identifier(column: pd.Series) -> bool:
     values = column.dropna()
     is_whole = values.dtype.kind == "f" and (values % 1 == 0).all()
-    return bool(is_whole or values.dtype.kind == "O") and values.is_unique and _is_filled(column)
-
-
-def _is_filled(column: pd.Series) -> bool:
-    return column.count() >= IDENTIFIED_SHARE * len(column)
+    is_filled = len(values) >= IDENTIFIED_SHARE * len(column)
+    return bool(is_whole or values.dtype.kind == "O") and values.is_unique and is_filled
 
 
 def _warn_of_twins(twins: np.ndarray, splits: Sequence[Split], regime: str, identifiers: Sequence[str]) -> None:
