@@ -1,7 +1,7 @@
 """The studies behind docs/results.md and docs/experiment.md. Each was entered here before its first model was trained.
 
 The deciding statistic is that of every verdict: the mean log ratio of errors over the datasets of `screen`, on their
-first split, with its 95% interval over seeds and datasets. On petrel the error is log loss, as in `experiment`.
+first split, with its 95% interval over seeds and datasets. On petrel the error is log loss or RMSE, as in `experiment`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,8 +17,11 @@ class Design(NamedTuple):
     seeds: Sequence[int]
     arch: str
     steps: int
-    # Whether each model is also scored after a third of its steps.
-    has_curves: bool = False
+    # Earlier points at which each model is also scored, each at a third of the next.
+    milestones: int = 0
+    task: str = "classification"
+    # Which of an experiment's recipes petrel has.
+    scale: str = "small"
 
 
 HARD: Variants = {"hard": ("hard", {})}
@@ -35,14 +38,25 @@ PRIORS: Variants = {
 }
 # What an experiment of 5 minutes gives each model on 2 cores.
 _PETREL: dict[str, Any] = {"arch": "petrel", "steps": 1280}
+# And about what one of 30 minutes gives it.
+_LARGER_PETREL: dict[str, Any] = {"arch": "petrel", "scale": "medium", "milestones": 2}
 _TABSWIFT: dict[str, Any] = {"arch": "tabswift", "steps": 1250}
 
+# Those of UCI++ with over 5,000 rows, among the 45 that chose the default model. None is in TabArena.
+LONG_TABLES = (
+    *("artificial-characters", "kr-vs-k", "letter", "magic", "nursery-4class", "page-blocks", "pendigits", "phoneme"),
+    *("skin-segmentation", "texture", "turkiye-student", "volcanoes-c1"),
+)
+
 STUDIES = {
-    # Does GIST help?
+    # Does GIST help? Petrel's recipe was tuned on seeds below 10. Whether the gain grows is read from the difference
+    # between the log ratios at the end and at a ninth of the steps. Its classifiers are also scored on LONG_TABLES.
+    "arms-petrel": Design(ARMS, range(10, 16), steps=4096, **_LARGER_PETREL),
+    "regression-petrel": Design(PAIR, range(10, 15), steps=2048, task="regression", **_LARGER_PETREL),
     "arms-swiftlet": Design(ARMS, range(8), "swiftlet", 500),
-    "arms-tabswift": Design(ARMS, range(3), has_curves=True, **_TABSWIFT),
-    "arms-tabicl": Design(ARMS, range(5), "tabicl", 1250, has_curves=True),
-    "arms-tabpfn": Design(ARMS, range(5), "tabpfn", 1250, has_curves=True),
+    "arms-tabswift": Design(ARMS, range(3), milestones=1, **_TABSWIFT),
+    "arms-tabicl": Design(ARMS, range(5), "tabicl", 1250, milestones=1),
+    "arms-tabpfn": Design(ARMS, range(5), "tabpfn", 1250, milestones=1),
     # The five seeds above disagree so much that an interval of 2% takes twelve. Their spread set that, not their mean.
     "pair-tabpfn": Design(PAIR, range(12), "tabpfn", 1250),
     "betas": Design(BETAS, range(8), "swiftlet", 500),

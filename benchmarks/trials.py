@@ -34,16 +34,17 @@ def contender_of(design: Design, name: str) -> Contender:
     # An experiment takes two arms, of which only the first is wanted here.
     arms = [arm, "hard" if arm == "channel" else "channel"]
     settings = {"arch": design.arch, "steps": design.steps, **settings}
-    found = find_contenders(Question(arms, settings=settings))[0]
-    return replace(found, name=name, run=replace(found.run, milestones=[found.recipe.steps // 3]))
+    found = find_contenders(Question(arms, settings=settings, task=design.task, scale=design.scale))[0]
+    milestones = [found.recipe.steps // 3**n for n in range(design.milestones, 0, -1)]
+    return replace(found, name=name, run=replace(found.run, milestones=milestones))
 
 
 def measure(design: Design, args: argparse.Namespace) -> pd.DataFrame:
-    folder = args.out / f"{design.arch}-{design.steps}"
-    coverage = {SCREEN.name: Coverage(len(SCREEN.official_splits), splits=1)}
+    folder = args.out / f"{design.arch}-{design.scale}-{design.task}-{design.steps}"
+    coverage = {SCREEN.name: Coverage(len(SCREEN.for_task(design.task).official_splits), splits=1)}
     contenders = [contender_of(design, name) for name in design.variants]
     models = [ModelJob(each, seed, coverage) for seed in design.seeds for each in contenders]
-    curves = [replace(job, steps=list(job.contender.run.milestones)) for job in models if design.has_curves]
+    curves = [replace(job, steps=list(job.contender.run.milestones)) for job in models if design.milestones]
     with closing(LocalExecutor(Terms(folder, args.jobs, args.device, trains=True))) as executor:
         for jobs in (models, curves):
             queue = deque(job for job in jobs if not job.is_done(folder, "cuda" if executor.has_gpu else "cpu"))
@@ -51,7 +52,7 @@ def measure(design: Design, args: argparse.Namespace) -> pd.DataFrame:
                 future.result()
                 job.publish(folder)
                 print(f"Finished {job.label}.", file=sys.stderr)
-    labels = [job.label for job in models] + [f"{job.label}-step{job.steps[0]}" for job in curves]
+    labels = [job.label for job in models] + [f"{job.label}-step{step}" for job in curves for step in job.steps]
     return load_results(folder / RESULTS, models=labels)
 
 
