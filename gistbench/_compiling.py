@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
+# The floats in a vector of `_lanes`: two of AVX-512's registers. Code that only lays out arrays need not load numba.
+LANES = 32
 
 
 def compiler(signature: str | None = None, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """A decorator like `numba.njit`. Where no folder can hold its cache, each process compiles for itself."""
+    import numba
 
     def compiled(function: Callable[..., Any]) -> Any:
         try:

@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gistbench._compiling import LANES
+
 # Below these, laying out the operands costs more than the kernels save.
 MIN_ROWS = 128
 MIN_QUERIES = 4
@@ -21,8 +23,6 @@ MIN_QUERIES = 4
 MAX_STRIDED_KEYS = 128
 # Their tile of sums needs AVX-512's 32 registers.
 ENABLED = torch.backends.cpu.get_cpu_capability() == "AVX512"
-# Two of them make a vector.
-LANES = 32
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -9,8 +9,7 @@ import math
 import numpy as np
 
 from gistbench._compiling import compiler
-from gistbench.models.kernels.compiled import MATRIX, add_product, scratch
-from gistbench.models.kernels.lanes import (
+from gistbench._lanes import (
     LANES,
     LOWEST_EXPONENT,
     add,
@@ -25,6 +24,7 @@ from gistbench.models.kernels.lanes import (
     store,
     subtract,
 )
+from gistbench.models.kernels.compiled import MATRIX, add_product, scratch
 
 BY_COLUMN = "float32[:, :, ::1]"
 LOG2_E = math.log2(math.e)

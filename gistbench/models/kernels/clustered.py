@@ -6,8 +6,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gistbench._compiling import compiler
-from gistbench.models.kernels.compiled import MATRIX, add_product, scratch
-from gistbench.models.kernels.lanes import (
+from gistbench._lanes import (
     LANES,
     add,
     exp2,
@@ -22,6 +21,7 @@ from gistbench.models.kernels.lanes import (
     total,
     zero_above,
 )
+from gistbench.models.kernels.compiled import MATRIX, add_product, scratch
 
 # A cut lies across the long axis of this many of its keys, as that many steps of power iteration find it.
 SAMPLE, POWER_STEPS = 64, 3

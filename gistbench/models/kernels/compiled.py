@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gistbench._compiling import compiler
-from gistbench.models.kernels.lanes import (
+from gistbench._lanes import (
     LANES,
     add,
     divide,

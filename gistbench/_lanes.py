@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from gistbench.models.kernels import LANES
+from gistbench._compiling import LANES
 
 FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 # Far below float32's resolution beside 1, yet high enough that no product with it is a slow subnormal number.
