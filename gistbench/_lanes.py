@@ -16,6 +16,8 @@ FLOATS, INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntTyp
 LOWEST_EXPONENT = -60.0
 MANTISSA_BITS = 23
 
+index = cgutils.intp_t
+
 
 class Lanes(types.Type):
     def __init__(self) -> None:
@@ -28,11 +30,20 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, FLOATS)
 
 
-def _call(builder: ir.IRBuilder, name: str, *operands: ir.Value) -> ir.Value:
+def call(builder: ir.IRBuilder, name: str, *operands: ir.Value) -> ir.Value:
     """One of LLVM's intrinsics, whose result has the type of its first operand."""
     signature = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32")
     return builder.call(function, operands)
+
+
+def repeated(builder: ir.IRBuilder, scalar: ir.Value, n_lanes: int = LANES) -> ir.Value:
+    first = builder.insert_element(ir.VectorType(scalar.type, n_lanes)(None), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), n_lanes)(None))
+
+
+def at_most(builder: ir.IRBuilder, count: ir.Value, limit: ir.Value) -> ir.Value:
+    return builder.select(builder.icmp_signed("<", count, limit), count, limit)
 
 
 def _lanewise(emit: Callable[..., ir.Value], *operand_types: types.Type) -> tuple:
@@ -42,43 +53,85 @@ def _lanewise(emit: Callable[..., ir.Value], *operand_types: types.Type) -> tupl
         def as_vector(value: ir.Value, numba_type: types.Type) -> ir.Value:
             if isinstance(numba_type, Lanes):
                 return value
-            scalar = context.cast(builder, value, numba_type, types.float32)
-            first = builder.insert_element(FLOATS(None), scalar, ir.IntType(32)(0))
-            return builder.shuffle_vector(first, first, INTEGERS(None))
+            return repeated(builder, context.cast(builder, value, numba_type, types.float32))
 
         return emit(builder, *map(as_vector, operands, signature.args))
 
     return Lanes()(*operand_types), generate
 
 
-def _address(context: Any, builder: ir.IRBuilder, signature: Any, operands: list[ir.Value]) -> ir.Value:
-    matrix = context.make_array(signature.args[0])(context, builder, operands[0])
-    first = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, operands[1:3])
-    return builder.bitcast(first, FLOATS.as_pointer())
+class Matrix:
+    """Emits the loads and stores of a float32 matrix. Bounds are not checked, but a part ends with its row."""
+
+    def __init__(self, context: Any, builder: ir.IRBuilder, numba_type: types.Array, value: ir.Value) -> None:
+        self.builder, array = builder, context.make_array(numba_type)(context, builder, value)
+        self.n_rows, self.n_columns = cgutils.unpack_tuple(builder, array.shape)
+        self.address = lambda *at: cgutils.get_item_pointer(context, builder, numba_type, array, at)
+
+    def rows_from(self, first: ir.Value, count: int) -> list[ir.Value]:
+        """A last, short tile repeats its final row."""
+        last = self.builder.sub(self.n_rows, index(1))
+        return [at_most(self.builder, self.builder.add(first, index(row)), last) for row in range(count)]
+
+    def load(self, row: ir.Value, column: ir.Value) -> ir.Value:
+        return self.builder.load(self.builder.bitcast(self.address(row, column), FLOATS.as_pointer()), align=4)
+
+    def store(self, row: ir.Value, column: ir.Value, vector: ir.Value) -> None:
+        self.builder.store(vector, self.builder.bitcast(self.address(row, column), FLOATS.as_pointer()), align=4)
+
+    def load_part(self, row: ir.Value, column: ir.Value, n_lanes: int = LANES) -> ir.Value:
+        zeros = ir.VectorType(ir.FloatType(), n_lanes)(None)
+        return self._masked("load", zeros.type, *self._part(row, column, zeros.type), zeros)
+
+    def store_part(self, row: ir.Value, column: ir.Value, vector: ir.Value) -> None:
+        self._masked("store", ir.VoidType(), vector, *self._part(row, column, vector.type))
+
+    def _part(self, row: ir.Value, column: ir.Value, kind: ir.VectorType) -> tuple[ir.Value, ...]:
+        """The address, its alignment, and which lanes lie within the row."""
+        builder, lanes = self.builder, ir.VectorType(ir.IntType(32), kind.count)(list(range(kind.count)))
+        n_left = builder.trunc(builder.sub(self.n_columns, column), ir.IntType(32))
+        inside = builder.icmp_signed("<", lanes, repeated(builder, n_left, kind.count))
+        return builder.bitcast(self.address(row, column), kind.as_pointer()), ir.IntType(32)(4), inside
+
+    def _masked(self, action: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
+        signature = ir.FunctionType(result, [operand.type for operand in operands])
+        name = f"llvm.masked.{action}.v{operands[-1].type.count}f32.p0"
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, name), operands)
+
+
+def _access(emit: Callable[..., ir.Value], result: types.Type, matrix: types.Array, *vector: types.Type) -> tuple:
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, operands: list[ir.Value]) -> ir.Value:
+        return emit(Matrix(context, builder, matrix, operands[0]), *operands[1:])
+
+    return result(matrix, types.intp, types.intp, *vector), generate
 
 
 @intrinsic
 def load(_: Any, matrix: Any, row: Any, column: Any) -> tuple:
-    """`matrix[row, column : column + LANES]`, which must lie side by side in memory. Bounds are not checked."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, operands: list[ir.Value]) -> ir.Value:
-        return builder.load(_address(context, builder, signature, operands), align=4)
-
-    return Lanes()(matrix, types.intp, types.intp), generate
+    """`matrix[row, column : column + LANES]`, which must lie side by side in memory."""
+    return _access(Matrix.load, Lanes(), matrix)
 
 
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> tuple:
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, operands: list[ir.Value]) -> None:
-        builder.store(operands[3], _address(context, builder, signature, operands), align=4)
+    return _access(Matrix.store, types.void, matrix, vector)
 
-    return types.void(matrix, types.intp, types.intp, vector), generate
+
+@intrinsic
+def load_part(_: Any, matrix: Any, row: Any, column: Any) -> tuple:
+    """Zero in the lanes beyond the row's end."""
+    return _access(Matrix.load_part, Lanes(), matrix)
+
+
+@intrinsic
+def store_part(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> tuple:
+    return _access(Matrix.store_part, types.void, matrix, vector)
 
 
 @intrinsic
 def total(_: Any, vector: Any) -> tuple:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, operands: list[ir.Value]) -> ir.Value:
-        result = _call(builder, "vector.reduce.fadd", ir.FloatType()(-0.0), operands[0])
+        result = call(builder, "vector.reduce.fadd", ir.FloatType()(-0.0), operands[0])
         result.fastmath.add("reassoc")
         return result
 
@@ -112,12 +165,12 @@ def divide(_: Any, a: Any, b: Any) -> tuple:
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> tuple:
-    return _lanewise(lambda builder, *vectors: _call(builder, "fmuladd", *vectors), a, b, c)
+    return _lanewise(lambda builder, *vectors: call(builder, "fmuladd", *vectors), a, b, c)
 
 
 @intrinsic
 def root(_: Any, a: Any) -> tuple:
-    return _lanewise(lambda builder, vector: _call(builder, "sqrt", vector), a)
+    return _lanewise(lambda builder, vector: call(builder, "sqrt", vector), a)
 
 
 def _emit_maximum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
@@ -156,12 +209,12 @@ def lanes_above(_: Any, score: Any, limit: Any) -> tuple:
 
 def _emit_exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     x = _emit_maximum(builder, FLOATS([LOWEST_EXPONENT] * LANES), x)
-    whole = _call(builder, "rint", x)
+    whole = call(builder, "rint", x)
     fraction = builder.fsub(x, whole)
     # Taylor's series to the sixth power is within 2e-7 for fractions up to a half.
     result, *coefficients = (FLOATS([math.log(2) ** k / math.factorial(k)] * LANES) for k in range(6, -1, -1))
     for coefficient in coefficients:
-        result = _call(builder, "fmuladd", result, fraction, coefficient)
+        result = call(builder, "fmuladd", result, fraction, coefficient)
     exponent = builder.shl(builder.fptosi(whole, INTEGERS), INTEGERS([MANTISSA_BITS] * LANES))
     return builder.bitcast(builder.add(builder.bitcast(result, INTEGERS), exponent), FLOATS)
 

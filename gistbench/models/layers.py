@@ -1,13 +1,14 @@
 """The pre-norm attention block of TabSwift and TabICLv2. Parameter paths are those of the released checkpoints."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gistbench.models import kernels
+from gistbench.models.kernels import Activation
 from gistbench.models.network import ContextCache, remember
 
 SSMAX_HIDDEN = 64
@@ -18,15 +19,34 @@ MAX_UNFUSED_WEIGHTS = 2**27
 # FlashAttention's backward pass on more elements than it can index, with 128 queries and 32 channels to a block.
 MAX_GRID = 65_535
 MAX_FLASH_ELEMENTS = 2**31
-# 2 MiB of float32 for each thread.
-PIECE_SIZE = 2**19
+# 1 MiB of float32 for each thread.
+PIECE_SIZE = 2**18
 
-# Encodes positions in queries or keys (B, heads, T, head width).
+Layer = TypeVar("Layer", bound=nn.Module)
+# Encodes positions in queries or keys (B, T, heads, head width).
 Rotation = Callable[[Tensor], Tensor]
+_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    Activation.NONE: lambda x: x,
+    Activation.GELU: F.gelu,
+    Activation.SIGMOID: torch.sigmoid,
+    Activation.TANH: torch.tanh,
+}
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return kernels.linear(x, weight, bias) if kernels.suit(x) else F.linear(x, weight, bias)
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: Activation = Activation.NONE,
+    times: Tensor | None = None,
+    plus: Tensor | None = None,
+) -> Tensor:
+    """`activation(x @ weight.T + bias) * times + plus`, which our kernel does in one pass."""
+    if kernels.suit(x) and x.numel() >= kernels.MIN_ROWS * x.shape[-1]:
+        return kernels.linear(x, weight, bias, activation, times, plus)
+    y = _ACTIVATIONS[activation](F.linear(x, weight, bias))
+    y = y if times is None else y * times
+    return y if plus is None else plus + y
 
 
 def layer_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
@@ -37,8 +57,14 @@ def layer_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = No
 
 
 class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
+    def forward(
+        self,
+        x: Tensor,
+        activation: Activation = Activation.NONE,
+        times: Tensor | None = None,
+        plus: Tensor | None = None,
+    ) -> Tensor:
+        return linear(x, self.weight, self.bias, activation, times, plus)
 
 
 class LayerNorm(nn.LayerNorm):
@@ -46,11 +72,18 @@ class LayerNorm(nn.LayerNorm):
         return layer_norm(x, self.weight, self.bias, self.eps)
 
 
-def mlp(n_in: int, n_hidden: int, n_out: int) -> nn.Sequential:
-    return nn.Sequential(Linear(n_in, n_hidden), nn.GELU(), Linear(n_hidden, n_out))
+class MLP(nn.Sequential):
+    """The GELU keeps its place, and so the layers their paths, but the first layer applies it."""
+
+    def __init__(self, n_in: int, n_hidden: int, n_out: int, bias: bool = True) -> None:
+        super().__init__(Linear(n_in, n_hidden, bias), nn.GELU(), Linear(n_hidden, n_out, bias))
+
+    def forward(self, x: Tensor, **ending: Any) -> Tensor:  # type: ignore[override]
+        first, _, second = self
+        return second(first(x, Activation.GELU), **ending)
 
 
-def zeroed(layer: nn.Linear) -> nn.Linear:
+def zeroed(layer: Layer) -> Layer:
     """A residual branch that ends in a zero layer starts as the identity, which lets deep stacks train at once."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
@@ -104,15 +137,15 @@ class SSMax(nn.Module):
         scale = zeroed(Linear(SSMAX_HIDDEN, width))
         nn.init.ones_(scale.bias)
         self.base_mlp = nn.Sequential(Linear(1, SSMAX_HIDDEN), nn.GELU(), scale)
-        self.query_mlp = nn.Sequential(
-            Linear(head_width, SSMAX_HIDDEN), nn.GELU(), zeroed(Linear(SSMAX_HIDDEN, head_width))
-        )
+        self.query_mlp = MLP(head_width, SSMAX_HIDDEN, head_width)
+        zeroed(self.query_mlp[-1])
 
     def forward(self, queries: Tensor, n_keys: int) -> Tensor:
+        """Of queries (B, T, heads, head width)."""
         # With math.log, torch.compile would compile again for every length.
         log_keys = next(self.parameters()).new_full((1,), n_keys).log()
-        base = self.base_mlp(log_keys).view(-1, 1, queries.shape[-1])
-        return queries * base * (1 + torch.tanh(self.query_mlp(queries)))
+        scaled = queries * self.base_mlp(log_keys).view(queries.shape[-2:])
+        return self.query_mlp(queries, activation=Activation.TANH, times=scaled, plus=scaled)
 
 
 class Attention(nn.Module):
@@ -133,29 +166,35 @@ class Attention(nn.Module):
             self.in_proj_weight[self.width : 2 * self.width] = self.in_proj_weight[: self.width]
         return self
 
-    def _split_heads(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.n_heads, -1)).transpose(-3, -2)
-
-    def _keys_and_values(self, source: Tensor) -> tuple[Tensor, Tensor]:
-        projected = linear(source, self.in_proj_weight[self.width :], self.in_proj_bias[self.width :])
-        keys, values = projected.chunk(2, dim=-1)
-        return self._split_heads(keys), self._split_heads(values)
+    def _project(self, x: Tensor, part: int, rotate: Rotation | None = None) -> Tensor:
+        """Queries, keys or values, (B, T, heads, head width)."""
+        own = slice(part * self.width, (part + 1) * self.width)
+        heads = linear(x, self.in_proj_weight[own], self.in_proj_bias[own]).unflatten(-1, (self.n_heads, -1))
+        return heads if rotate is None else rotate(heads)
 
     def forward(
-        self, tokens: Tensor, source: Tensor, cache: ContextCache | None = None, rotate: Rotation | None = None
+        self,
+        x: Tensor,
+        tokens: Tensor,
+        source: Tensor,
+        cache: ContextCache | None = None,
+        rotate: Rotation | None = None,
     ) -> Tensor:
-        keys, values = remember(cache, self, lambda: self._keys_and_values(source))
-        queries = linear(tokens, self.in_proj_weight[: self.width], self.in_proj_bias[: self.width])
-        queries = self._split_heads(queries)
-        if rotate is not None:
-            queries, keys = rotate(queries), rotate(keys)
+        """`x`, plus what the tokens read."""
+
+        def memory() -> tuple[Tensor, Tensor]:
+            keys, values = self._project(source, 1, rotate).transpose(1, 2), self._project(source, 2).transpose(1, 2)
+            # What is kept is read many times, and faster a head at a time.
+            return (keys, values) if cache is None else (keys.contiguous(), values.contiguous())
+
+        keys, values = remember(cache, self, memory)
+        queries = self._project(tokens, 0, rotate)
         if self.ssmax_layer is not None:
-            queries = self.ssmax_layer(queries, keys.shape[-2])
-        heads = attend(queries, keys, values)
-        joined = heads.transpose(-3, -2).flatten(-2)
+            queries = self.ssmax_layer(queries, keys.shape[2])
+        joined = attend(queries.transpose(1, 2), keys, values).transpose(1, 2).flatten(2)
         if self.attn_gate is not None:
-            joined = joined * torch.sigmoid(self.attn_gate(tokens))
-        return self.out_proj(joined)
+            joined = self.attn_gate(tokens, Activation.SIGMOID, times=joined)
+        return self.out_proj(joined, plus=x)
 
 
 class Block(nn.Module):
@@ -174,18 +213,18 @@ class Block(nn.Module):
         source = normed[:, :n_source]
         if last:
             x, normed = x[:, n_source:], normed[:, n_source:]
-        return self._feed_forward(x + self.attn(normed, source, cache))
+        return self._feed_forward(self.attn(x, normed, source, cache))
 
     def read(
         self, x: Tensor, source: Tensor, cache: ContextCache | None = None, rotate: Rotation | None = None
     ) -> Tensor:
         """The same step over a source given apart from the tokens, or over the tokens themselves."""
         normed = self.norm1(x)
-        return self._feed_forward(x + self.attn(normed, normed if source is x else self.norm1(source), cache, rotate))
+        return self._feed_forward(self.attn(x, normed, normed if source is x else self.norm1(source), cache, rotate))
 
     def matrices(self) -> list[nn.Parameter]:
         """The projections. SSMax's small networks are left out: they output gains, not features."""
         return [weight for path, weight in self.named_parameters() if weight.ndim == 2 and "ssmax" not in path]
 
     def _feed_forward(self, x: Tensor) -> Tensor:
-        return x + self.linear2(F.gelu(self.linear1(self.norm2(x))))
+        return self.linear2(self.linear1(self.norm2(x), Activation.GELU), plus=x)

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gistbench._errors import UserError
+from gistbench.models import kernels
 from gistbench.models.card import MAX_CLASSES
-from gistbench.models.layers import Attention, Block, LayerNorm, Linear, Rotation, by_rows, linear, mlp
+from gistbench.models.layers import MLP, Attention, Block, LayerNorm, Linear, Rotation, by_rows
 from gistbench.models.network import ContextCache, Network, remember
 
 # Token j of a row holds the features j + 1, j + 2 and j + 4, modulo H.
@@ -88,18 +89,22 @@ class ColumnEmbedder(nn.Module):
         return cells.unflatten(0, (n_tables, n_features)).transpose(1, 2)  # B, T, H, E
 
 
-def rotary_encoding(n_positions: int, n_heads: int, head_width: int, device: torch.device) -> Rotation:
+def rotary_encoding(n_positions: int, n_heads: int, head_width: int, like: Tensor) -> Rotation:
     """Turns channel i with channel i + head_width / 2. The angles are never stored, so float16 cannot round them."""
+    device = like.device
     frequencies = ROTARY_BASE ** (-torch.arange(0, head_width, 2, device=device).float() / head_width)
-    angles = torch.arange(n_positions, device=device)[:, None] * frequencies
-    cos, sin = angles.cos().repeat(1, 2 * n_heads), torch.cat([-angles.sin(), angles.sin()], dim=1).repeat(1, n_heads)
+    angles = torch.arange(n_positions, device=device)[:, None, None] * frequencies.expand(n_heads, -1)
+    cos, sin = angles.cos(), angles.sin()
+    if kernels.suit(like):
+        return lambda heads: kernels.rotate(heads, cos[: heads.shape[1]], sin[: heads.shape[1]])
+    cos, sin = torch.cat([cos, cos], dim=2).flatten(1), torch.cat([-sin, sin], dim=2).flatten(1)
     # A product with this matrix swaps each head's halves, several times faster than copying runs so short.
     swap = torch.block_diag(*[torch.eye(head_width, device=device).roll(head_width // 2, dims=1)] * n_heads)
 
     def rotate(heads: Tensor) -> Tensor:
-        x, n_tokens = heads.transpose(1, 2).flatten(2), heads.shape[2]
-        turned = torch.addcmul(x * cos[:n_tokens], linear(x, swap.to(x.dtype)), sin[:n_tokens])
-        return turned.to(x.dtype).unflatten(2, (n_heads, head_width)).transpose(1, 2)
+        x, n_tokens = heads.flatten(2), heads.shape[1]
+        turned = torch.addcmul(x * cos[:n_tokens], F.linear(x, swap.to(x.dtype)), sin[:n_tokens])
+        return turned.to(x.dtype).view(heads.shape)
 
     return rotate
 
@@ -113,7 +118,7 @@ class RowInteractor(nn.Module):
         self.out_ln = LayerNorm(config.width)
 
     def forward(self, cells: Tensor) -> Tensor:
-        rotate = rotary_encoding(len(self.cls_tokens) + cells.shape[2], self.n_heads, self.head_width, cells.device)
+        rotate = rotary_encoding(len(self.cls_tokens) + cells.shape[2], self.n_heads, self.head_width, cells)
         return by_rows(lambda piece: self._summarise(piece, rotate), cells)
 
     def _summarise(self, cells: Tensor, rotate: Rotation) -> Tensor:
@@ -135,7 +140,7 @@ class ContextLearner(nn.Module):
             config.n_icl_blocks, lambda: Block(Attention(width, config.n_icl_heads, ssmax=True).matching())
         )
         self.ln = LayerNorm(width)
-        self.decoder = mlp(width, 2 * width, MAX_CLASSES)
+        self.decoder = MLP(width, 2 * width, MAX_CLASSES)
 
     def forward(self, rows: Tensor, y_context: Tensor, cache: ContextCache | None) -> Tensor:
         rows = rows + self.y_encoder.padded(y_context, rows.shape[1])

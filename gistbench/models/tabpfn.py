@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from gistbench._errors import UserError
 from gistbench.models.card import MAX_CLASSES
-from gistbench.models.layers import Linear, attend, layer_norm, mlp, zeroed
+from gistbench.models.layers import MLP, Linear, attend, layer_norm, zeroed
 from gistbench.models.network import ContextCache, Network, remember
 
 GROUP_SIZE = 3
@@ -115,11 +115,8 @@ class Layer(nn.Module):
         super().__init__()
         self.per_sample_attention_between_features = RowAttention(config)
         self.per_column_attention_between_cells = ColumnAttention(config)
-        self.mlp = nn.Sequential(
-            Linear(config.width, 2 * config.width, bias=False),
-            nn.GELU(),
-            zeroed(Linear(2 * config.width, config.width, bias=False)),
-        )
+        self.mlp = MLP(config.width, 2 * config.width, config.width, bias=False)
+        zeroed(self.mlp[-1])
 
     def forward(self, x: Tensor, n_context: int, cache: ContextCache | None, last: bool) -> Tensor:
         """x is (B, T, G, E). The `last` layer returns the queries' label tokens alone: nothing reads the others."""
@@ -129,7 +126,7 @@ class Layer(nn.Module):
         columns = (x[:, :, -1:] if last else x).transpose(1, 2).flatten(0, 1)
         attended = self.per_column_attention_between_cells(columns, n_context, cache, last)
         columns = layer_norm((columns[:, n_context:] if last else columns) + attended)
-        return layer_norm(columns + self.mlp(columns)).unflatten(0, (n_tables, -1)).transpose(1, 2)
+        return layer_norm(self.mlp(columns, plus=columns)).unflatten(0, (n_tables, -1)).transpose(1, 2)
 
 
 class ThinkingRows(nn.Module):
@@ -172,7 +169,7 @@ class TabPFN(Network):
         self.target_embedder = Linear(2, config.width)
         self.add_thinking_rows = ThinkingRows(config)
         self.blocks = nn.ModuleList(Layer(config) for _ in range(config.n_blocks))
-        self.output_projection = mlp(config.width, 2 * config.width, MAX_CLASSES)
+        self.output_projection = MLP(config.width, 2 * config.width, MAX_CLASSES)
 
     def forward(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
         has_context, n_context = not cache, y_context.shape[1]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gistbench._errors import UserError
 from gistbench.models.card import MAX_CLASSES
-from gistbench.models.layers import Attention, Block, LayerNorm, Linear, linear, mlp
+from gistbench.models.layers import MLP, Attention, Block, LayerNorm, Linear, linear
 from gistbench.models.network import ContextCache, Network
 
 MAX_FEATURES = 100
@@ -52,10 +52,10 @@ class Predictor(nn.Module):
         self.y_encoder = Linear(1, config.width)
         self.tf_icl = RowTransformer(config)
         self.ln = LayerNorm(config.width)
-        self.decoder = mlp(config.width, 2 * config.width, MAX_CLASSES)
+        self.decoder = MLP(config.width, 2 * config.width, MAX_CLASSES)
         if config.regression_parts:
             self.y_encoder_reg = Linear(1, config.width)
-            self.reg_decoder = mlp(config.width, 2 * config.width, 1)
+            self.reg_decoder = MLP(config.width, 2 * config.width, 1)
 
     def forward(self, rows: Tensor, y_context: Tensor, cache: ContextCache | None) -> Tensor:
         n_context = y_context.shape[1]

@@ -1,13 +1,14 @@
 """Our kernels against torch's in float64. They give the right values on any processor, so these run everywhere."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gistbench.models import kernels
-from gistbench.models.kernels import cells, compiled
+from gistbench.models import kernels, layers
+from gistbench.models.kernels import Activation, cells, compiled
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -44,10 +45,47 @@ def test_attention(n_queries, n_keys, width, sharpness):
     )
 
 
-@given(n_rows=st.integers(1, 70), n_in=st.integers(1, 70), n_out=st.integers(1, 70), biased=st.booleans())
-def test_linear(n_rows, n_in, n_out, biased):
-    x, weight, bias = draw((2, n_rows, n_in), (n_out, 100), (n_out,))
-    assert_matches_torch(kernels.linear, F.linear, x.transpose(0, 1), weight[:, :n_in], bias if biased else None)
+@given(
+    n_rows=st.integers(1, 70),
+    n_in=st.integers(1, 70),
+    n_out=st.integers(1, 70),
+    activation=st.sampled_from(Activation),
+    is_given=st.tuples(*[st.booleans()] * 3),
+)
+def test_linear(n_rows, n_in, n_out, activation, is_given):
+    x, weight, *others = draw((2, n_rows, n_in), (n_out, 100), (n_out,), *[(n_rows, 2, n_out)] * 2)
+    bias, times, plus = (each if given else None for each, given in zip(others, is_given, strict=True))
+    operands = x.transpose(0, 1), weight[:, :n_in], bias, activation, times, plus
+    assert_matches_torch(kernels.linear, layers.linear, *operands, atol=3e-5)
+
+
+@pytest.mark.parametrize(
+    ("activation", "function"), [(Activation.GELU, F.gelu), (Activation.SIGMOID, F.sigmoid), (Activation.TANH, F.tanh)]
+)
+def test_activations_hold_at_any_size_and_keep_nan(activation, function):
+    sizes = torch.cat([torch.linspace(0, 12, 5000), torch.logspace(-30, 30, 61), torch.tensor([torch.nan])])
+    x = torch.cat([sizes, -sizes])[:, None]
+    ours = kernels.linear(x, torch.ones(1, 1), None, activation, None, None)
+    torch.testing.assert_close(ours, function(x.double()).float(), atol=4e-7, rtol=3e-7, equal_nan=True)
+
+
+@given(n_tokens=st.integers(1, 5), half=st.integers(1, 40))
+def test_rotation_is_a_product_of_complex_numbers(n_tokens, half):
+    heads, angles = draw((2, n_tokens, 3, 2 * half), (n_tokens, 3, half))
+    turned = torch.complex(*heads.chunk(2, dim=-1)) * (1j * angles).exp()
+    expected = torch.cat([turned.real, turned.imag], dim=-1)
+    torch.testing.assert_close(kernels.rotate(heads, angles.cos(), angles.sin()), expected)
+
+
+@given(n_rows=st.integers(1, 40), n_out=st.integers(1, 40))
+def test_nothing_is_written_beyond_the_outputs(n_rows, n_out):
+    x, weight = (each.numpy() for each in draw((n_rows, 3), (n_out, 3)))
+    space = np.full((n_rows + 20, n_out), 7, np.float32)
+    compiled.linear(x, weight, x[:0], 0, x[:0], x[:0], space[:n_rows])
+    assert (space[n_rows:] == 7).all()
+    heads, space = weight[None, None], np.full((1, 1, n_out + 20, 20), 7, np.float32)
+    compiled.attend(heads, heads, heads, space[:, :, :n_out, :3])
+    assert (space != 7).sum() == heads.size
 
 
 @given(n_rows=st.integers(1, 9), width=st.sampled_from([8, 32, 48, 96]), affine=st.booleans())

@@ -1,4 +1,4 @@
-"""Attention, linear maps and layer norms for prediction on one CPU thread, in float32.
+"""Attention, linear maps, rotations and layer norms for prediction on one CPU thread, in float32.
 
 Torch's own are made for wide layers: at the widths of these networks they spend most of their time between the
 arithmetic. `layers` calls these where they `suit`.
@@ -6,10 +6,12 @@ arithmetic. `layers` calls these where they `suit`.
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from enum import IntEnum
 from functools import cache
 from types import ModuleType
 from typing import TypeVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -17,7 +19,7 @@ from torch import Tensor
 from gistbench._compiling import LANES
 
 # Below these, laying out the operands costs more than the kernels save.
-MIN_ROWS = 128
+MIN_ROWS = 32
 MIN_QUERIES = 4
 # Longer runs of keys are copied side by side first: at a stride of 1 KiB they would evict each other from the cache.
 MAX_STRIDED_KEYS = 128
@@ -26,6 +28,10 @@ ENABLED = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class Activation(IntEnum):
+    NONE, GELU, SIGMOID, TANH = range(4)
 
 
 def can_run(x: Tensor) -> bool:
@@ -59,34 +65,43 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     n_tables, n_heads, n_queries, width = queries.shape
     if n_queries < MIN_QUERIES or n_tables * n_queries < MIN_ROWS:
         return F.scaled_dot_product_attention(queries, keys, values)
-    if keys.shape[2] > MAX_STRIDED_KEYS:
+    if keys.shape[2] > MAX_STRIDED_KEYS and n_queries > LANES:
         keys, values = keys.contiguous(), values.contiguous()
+    queries = queries if queries.stride(-1) == 1 else queries.contiguous()
     shape = (n_tables, n_heads, -1, width)
     out = queries.new_empty(n_tables, n_queries, n_heads, width).transpose(1, 2)
     _compiled().attend(queries.numpy(), keys.expand(shape).numpy(), values.expand(shape).numpy(), out.numpy())
     return out
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    n_out, n_in = weight.shape
-    if x.numel() < MIN_ROWS * n_in:
-        return F.linear(x, weight, bias)
-    padding = -n_out % LANES
-    panels = F.pad(weight.detach(), (0, 0, 0, padding)).view(-1, LANES, n_in).mT.contiguous()
-    bias = x.new_zeros(n_out + padding) if bias is None else F.pad(bias.detach(), (0, padding))
-    rows = x.detach().contiguous().view(-1, n_in)
-    out = x.new_empty(len(rows), n_out + padding)
-    _compiled().linear(rows.numpy(), panels.numpy(), bias.view(-1, LANES).numpy(), out.numpy())
-    return out[:, :n_out].view(*x.shape[:-1], n_out)
+def _rows(x: Tensor | None) -> np.ndarray:
+    return np.empty((0, 0), np.float32) if x is None else x.contiguous().numpy(force=True).reshape(-1, x.shape[-1])
+
+
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation, times: Tensor | None, plus: Tensor | None
+) -> Tensor:
+    out = x.new_empty(*x.shape[:-1], len(weight))
+    # The kernel checks no bounds.
+    assert x.shape[-1] == weight.shape[1] and all(each is None or each.shape == out.shape for each in (times, plus))
+    _compiled().linear(*map(_rows, (x, weight, bias)), activation.value, *map(_rows, (times, plus, out)))
+    return out
+
+
+def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Heads (B, T, heads, width), by angles (T, heads, width / 2)."""
+    assert heads.shape[1:] == (*cos.shape[:2], 2 * cos.shape[2])
+    halves = heads.unflatten(-1, (2, -1))
+    out = halves.new_empty(halves.shape)
+    _compiled().rotate(*map(_rows, (halves, cos, sin, out)))
+    return out.flatten(-2)
 
 
 def layer_norm(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5) -> Tensor:
     width = x.shape[-1]
     if x.numel() < MIN_ROWS * width or width % LANES:
         return F.layer_norm(x, (width,), weight, bias, eps)
-    weight = x.new_ones(width) if weight is None else weight.detach()
-    bias = x.new_zeros(width) if bias is None else bias.detach()
-    rows = x.detach().contiguous().view(-1, width)
-    out = torch.empty_like(rows)
-    _compiled().layer_norm(rows.numpy(), weight[None].numpy(), bias[None].numpy(), eps, out.numpy())
-    return out.view(x.shape)
+    weight, bias = x.new_ones(width) if weight is None else weight, x.new_zeros(width) if bias is None else bias
+    out = x.new_empty(x.shape)
+    _compiled().layer_norm(*map(_rows, (x, weight, bias)), eps, _rows(out))
+    return out

@@ -4,53 +4,35 @@ Arrays have the rows last, and each row has a lane to itself, so none can affect
 `tiles` that start at the given rows.
 """
 
-import math
-
 import numpy as np
 
 from gistbench._compiling import compiler
 from gistbench._lanes import (
-    LANES,
-    LOWEST_EXPONENT,
     add,
     divide,
     exp2,
     fill,
     load,
+    load_part,
     maximum,
     multiply,
     multiply_add,
     root,
     store,
+    store_part,
     subtract,
 )
-from gistbench.models.kernels.compiled import MATRIX, add_product, scratch
+from gistbench.models.kernels.compiled import LOG2_E, MATRIX, over_logistic, scratch
+from gistbench.models.kernels.tiles import add_product, set_product
 
 BY_COLUMN = "float32[:, :, ::1]"
-LOG2_E = math.log2(math.e)
 
 
 @compiler(nogil=True)
 def _copy(source: np.ndarray, start: int, target: np.ndarray, at: int) -> None:
-    """`target[:, at:] = source[:, start:]`, for as many of LANES places as both have."""
-    n_lanes = min(LANES, source.shape[1] - start, target.shape[1] - at)
+    """`target[:, at:] = source[:, start:]`, for up to LANES places."""
     for channel in range(len(source)):
-        if n_lanes == LANES:
-            store(target, channel, at, load(source, channel, start))
-        else:
-            for lane in range(n_lanes):
-                target[channel, at + lane] = source[channel, start + lane]
-
-
-@compiler(nogil=True)
-def _add_mapped(sums: np.ndarray, matrix: np.ndarray, tile: np.ndarray) -> None:
-    add_product(sums, 0, matrix, tile)
-
-
-@compiler(nogil=True)
-def _map(out: np.ndarray, matrix: np.ndarray, tile: np.ndarray) -> None:
-    out[:] = 0
-    _add_mapped(out, matrix, tile)
+        store_part(target, channel, at, load_part(source, channel, start))
 
 
 @compiler(nogil=True)
@@ -82,8 +64,7 @@ def _gate(values: np.ndarray, gates: np.ndarray) -> None:
     """`values *= silu(gates)`."""
     for channel in range(len(gates)):
         gate = load(gates, channel, 0)
-        against = exp2(subtract(0, maximum(multiply(gate, LOG2_E), LOWEST_EXPONENT)))
-        store(values, channel, 0, divide(multiply(load(values, channel, 0), gate), add(1, against)))
+        store(values, channel, 0, over_logistic(multiply(load(values, channel, 0), gate), gate))
 
 
 @compiler(f"void(intp[::1], {BY_COLUMN}, {f'{MATRIX}, ' * 5}intp, float32, {BY_COLUMN}, {BY_COLUMN})", nogil=True)
@@ -107,16 +88,16 @@ def fall_into_bins(
     cell, unit, shares = scratch(width), scratch(width), scratch(width)
     for start in tiles:
         _copy(heard, start, row, 0)
-        _map(to_all, to_cells, row)
+        set_product(to_all, 0, to_cells, row)
         for column in range(n_columns):
             slot = column * slot_width % len(to_slots)
-            _map(told, to_slots[slot : slot + slot_width], row)
+            set_product(told, 0, to_slots[slot : slot + slot_width], row)
             _copy(cells[column], start, cell, 0)
             for channel in range(width):
                 store(cell, channel, 0, add(load(cell, channel, 0), load(to_all, channel, 0)))
-            _add_mapped(cell, from_slot, told)
+            add_product(cell, 0, from_slot, told)
             _norm(unit, cell, eps)
-            _map(shares, to_bins, unit)
+            set_product(shares, 0, to_bins, unit)
             for first in range(0, width, n_bins):
                 _softmax(shares[first : first + n_bins])
             _copy(cell, 0, cells[column], start)
@@ -149,16 +130,16 @@ def read_bins(
         for column in range(n_columns):
             _copy(cells[column], start, cell, 0)
             _copy(members[column], start, shares, 0)
-            _add_mapped(cell, messages[column], shares)
+            add_product(cell, 0, messages[column], shares)
             _norm(unit, cell, eps)
-            _map(gates, gate, unit)
-            _map(values, value, unit)
+            set_product(gates, 0, gate, unit)
+            set_product(values, 0, value, unit)
             _gate(values, gates)
-            _add_mapped(cell, out, values)
+            add_product(cell, 0, out, values)
             _copy(cell, 0, cells[column], start)
             _norm(unit, cell, eps)
             slot = column * slot_width % len(slots)
-            _add_mapped(in_slots[slot : slot + slot_width], to_slot[column], unit)
-            _add_mapped(pooled, to_pool[column], unit)
+            add_product(in_slots[slot : slot + slot_width], 0, to_slot[column], unit)
+            add_product(pooled, 0, to_pool[column], unit)
         _copy(in_slots, 0, slots, start)
         _copy(pooled, 0, pool, start)

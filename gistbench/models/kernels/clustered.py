@@ -21,7 +21,8 @@ from gistbench._lanes import (
     total,
     zero_above,
 )
-from gistbench.models.kernels.compiled import MATRIX, add_product, scratch
+from gistbench.models.kernels.compiled import MATRIX, scratch
+from gistbench.models.kernels.tiles import add_product, set_product, transpose
 
 # A cut lies across the long axis of this many of its keys, as that many steps of power iteration find it.
 SAMPLE, POWER_STEPS = 64, 3
@@ -108,11 +109,9 @@ def read_centres(
     masses, n_listed = scratch(1), np.empty(LANES, np.intp)
     for first in range(0, n_queries, LANES):
         n_lanes = min(LANES, n_queries - first)
-        for lane in range(n_lanes):
-            for channel in range(width):
-                tile[channel, lane] = queries[first + lane, channel]
-        scores[:], heard[:], best[:], n_listed[:] = 0, 0, -math.inf, 0
-        add_product(scores, 0, centres, tile)
+        transpose(tile, queries[first : first + LANES])
+        best[:], n_listed[:] = -math.inf, 0
+        set_product(scores, 0, centres, tile)
         for cluster in range(n_clusters):
             score = load(scores, cluster, 0)
             for rank in range(n_chosen + 1):
@@ -132,11 +131,10 @@ def read_centres(
             weight = zero_above(multiply(exp2(subtract(score, highest)), counts[cluster]), score, limit)
             store(scores, cluster, 0, weight)
             mass = add(mass, weight)
-        add_product(heard, 0, means.T, scores)
+        set_product(heard, 0, means.T, scores)
+        transpose(sums[first : first + LANES], heard)
         store(masses, 0, 0, mass)
         for lane in range(n_lanes):
-            for channel in range(width):
-                sums[first + lane, channel] = heard[channel, lane]
             norms[first + lane, 0], norms[first + lane, 1] = best[0, lane], masses[0, lane]
 
 

@@ -1,33 +1,40 @@
 """The loops behind `kernels`, on float32 arrays. Each runs on one thread and releases the GIL."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from gistbench._compiling import compiler
 from gistbench._lanes import (
     LANES,
+    LOWEST_EXPONENT,
     add,
     divide,
     exp2,
     fill,
     load,
+    load_part,
     maximum,
     multiply,
     multiply_add,
     store,
+    store_part,
     subtract,
     total,
 )
+from gistbench.models.kernels import Activation
+from gistbench.models.kernels.tiles import add_product, set_product, transpose
 
 # The scores of this many keys, 16 KiB, stay in the first-level cache between their three uses.
 KEY_BLOCK = 128
 ROW_BLOCK = 64
 CACHE_LINE = 64
+LOG2_E = math.log2(math.e)
 MATRIX, HEADS = "float32[:, ::1]", "float32[:, :, :, :]"
 
 
-@compiler(nogil=True)
+@compiler(f"{MATRIX}(intp)", nogil=True)
 def scratch(n_rows: int) -> np.ndarray:
     """Zeros, n_rows x LANES, aligned so that no vector straddles two cache lines."""
     spare = np.zeros((n_rows + 1) * LANES, np.float32)
@@ -35,49 +42,23 @@ def scratch(n_rows: int) -> np.ndarray:
     return spare[start : start + n_rows * LANES].reshape(n_rows, LANES)
 
 
-@compiler(inline="always")
-def add_product(sums: np.ndarray, at: int, left: np.ndarray, right: np.ndarray) -> None:
-    """`sums[:m, at : at + LANES] += left @ right[:n]`, for `left` of m x n. Eight rows share each load."""
-    m, n = left.shape
-    for first in range(0, m, 8):
-        # A last, short tile repeats its final row. Unsigned indices spare numba's checks for negative ones.
-        r0, r1 = np.uintp(first), np.uintp(min(first + 1, m - 1))
-        r2, r3 = np.uintp(min(first + 2, m - 1)), np.uintp(min(first + 3, m - 1))
-        r4, r5 = np.uintp(min(first + 4, m - 1)), np.uintp(min(first + 5, m - 1))
-        r6, r7 = np.uintp(min(first + 6, m - 1)), np.uintp(min(first + 7, m - 1))
-        s0, s1, s2, s3 = load(sums, r0, at), load(sums, r1, at), load(sums, r2, at), load(sums, r3, at)
-        s4, s5, s6, s7 = load(sums, r4, at), load(sums, r5, at), load(sums, r6, at), load(sums, r7, at)
-        for j in range(n):
-            shared = load(right, j, 0)
-            s0, s1 = multiply_add(left[r0, j], shared, s0), multiply_add(left[r1, j], shared, s1)
-            s2, s3 = multiply_add(left[r2, j], shared, s2), multiply_add(left[r3, j], shared, s3)
-            s4, s5 = multiply_add(left[r4, j], shared, s4), multiply_add(left[r5, j], shared, s5)
-            s6, s7 = multiply_add(left[r6, j], shared, s6), multiply_add(left[r7, j], shared, s7)
-        store(sums, r0, at, s0), store(sums, r1, at, s1), store(sums, r2, at, s2), store(sums, r3, at, s3)
-        store(sums, r4, at, s4), store(sums, r5, at, s5), store(sums, r6, at, s6), store(sums, r7, at, s7)
-
-
 @compiler(f"void({HEADS}, {HEADS}, {HEADS}, {HEADS})", nogil=True)
 def attend(queries: np.ndarray, keys: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
     """Softmax attention with a running maximum. Each query has a lane to itself, so none can affect another."""
     n_tables, n_heads, n_queries, width = queries.shape
-    scale = np.float32(math.log2(math.e) / math.sqrt(width))
+    scale = np.float32(LOG2_E / math.sqrt(width))
     tile, sums, scores = scratch(width), scratch(width), scratch(KEY_BLOCK)
     for table in range(n_tables):
         for head in range(n_heads):
             for first in range(0, n_queries, LANES):
-                n_lanes = min(LANES, n_queries - first)
-                for lane in range(n_lanes):
-                    for channel in range(width):
-                        tile[channel, lane] = scale * queries[table, head, np.uintp(first + lane), channel]
+                transpose(tile, queries[table, head, first : first + LANES])
                 for channel in range(width):
+                    store(tile, channel, 0, multiply(load(tile, channel, 0), scale))
                     store(sums, channel, 0, fill(0))
                 highest, mass = fill(-np.inf), fill(0)
                 for start in range(0, keys.shape[2], KEY_BLOCK):
                     n_keys = min(KEY_BLOCK, keys.shape[2] - start)
-                    for key in range(n_keys):
-                        store(scores, key, 0, fill(0))
-                    add_product(scores, 0, keys[table, head, start : start + n_keys], tile)
+                    set_product(scores, 0, keys[table, head, start : start + n_keys], tile)
                     earlier = highest
                     for key in range(n_keys):
                         highest = maximum(highest, load(scores, key, 0))
@@ -93,23 +74,76 @@ def attend(queries: np.ndarray, keys: np.ndarray, values: np.ndarray, out: np.nd
                 share = divide(1, mass)
                 for channel in range(width):
                     store(sums, channel, 0, multiply(load(sums, channel, 0), share))
-                for lane in range(n_lanes):
-                    for channel in range(width):
-                        out[table, head, np.uintp(first + lane), channel] = sums[channel, lane]
+                transpose(out[table, head, first : first + LANES], sums)
 
 
-@compiler(f"void({MATRIX}, float32[:, :, ::1], {MATRIX}, {MATRIX})", nogil=True)
-def linear(x: np.ndarray, panels: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
-    """Panel p holds the weights (inputs x LANES) of the p-th group of outputs, and `bias[p]` their biases."""
+@compiler(nogil=True)
+def over_logistic(numerator: Any, x: Any) -> Any:
+    """`numerator * sigmoid(x)`."""
+    return divide(numerator, add(1, exp2(subtract(0, maximum(LOWEST_EXPONENT, multiply(x, LOG2_E))))))
+
+
+@compiler(nogil=True)
+def _gelu(x: Any) -> Any:
+    """With erf from Abramowitz and Stegun's 7.1.26, which is within 1.5e-7."""
+    size = maximum(subtract(0, x), x)
+    t = divide(1, multiply_add(size, 0.3275911 / math.sqrt(2), 1))
+    series = multiply_add(multiply_add(1.061405429 / 2, t, -1.453152027 / 2), t, 1.421413741 / 2)
+    series = multiply_add(multiply_add(series, t, -0.284496736 / 2), t, 0.254829592 / 2)
+    tail = multiply(multiply(series, t), exp2(multiply(multiply(x, x), -LOG2_E / 2)))
+    return subtract(maximum(0, x), multiply(size, tail))
+
+
+@compiler(f"void({f'{MATRIX}, ' * 3}intp, {MATRIX}, {MATRIX}, {MATRIX})", nogil=True)
+def linear(
+    x: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    activation: int,
+    times: np.ndarray,
+    plus: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`activation(x @ weight.T + bias) * times + plus`. Any of those three may have no rows, and is then left out."""
+    n_out, n_in = weight.shape
+    # For each group of LANES outputs in turn, the weights of every input.
+    panels, sums = scratch(-(-n_out // LANES) * n_in), scratch(ROW_BLOCK)
+    for at in range(0, n_out, LANES):
+        transpose(panels[at // LANES * n_in :][:n_in], weight[at : at + LANES])
     for start in range(0, len(x), ROW_BLOCK):
-        rows, sums = x[start : start + ROW_BLOCK], out[start : start + ROW_BLOCK]
-        for panel in range(len(panels)):
+        rows = x[start : start + ROW_BLOCK]
+        for at in range(0, n_out, LANES):
+            set_product(sums, 0, rows, panels[at // LANES * n_in :])
+            offset = load_part(bias, 0, at) if len(bias) else fill(0)
             for row in range(len(rows)):
-                store(sums, row, panel * LANES, load(bias, panel, 0))
-            add_product(sums, panel * LANES, rows, panels[panel])
+                y = add(load(sums, row, 0), offset)
+                if activation == Activation.GELU:
+                    y = _gelu(y)
+                elif activation == Activation.SIGMOID:
+                    y = over_logistic(fill(1), y)
+                elif activation == Activation.TANH:
+                    y = subtract(over_logistic(fill(2), add(y, y)), 1)
+                if len(times):
+                    y = multiply(y, load_part(times, start + row, at))
+                if len(plus):
+                    y = add(y, load_part(plus, start + row, at))
+                store_part(out, start + row, at, y)
 
 
-@compiler(f"void({MATRIX}, {MATRIX}, {MATRIX}, float32, {MATRIX})", nogil=True)
+@compiler(nogil=True)
+def rotate(halves: np.ndarray, cos: np.ndarray, sin: np.ndarray, out: np.ndarray) -> None:
+    """Turns each even row with the next, by the angles in one row after another of `cos` and `sin`, in a cycle."""
+    for at in range(0, halves.shape[1], LANES):
+        for first in range(0, len(halves), 2 * len(cos)):
+            for pair in range(len(cos)):
+                row = first + 2 * pair
+                a, b = load_part(halves, row, at), load_part(halves, row + 1, at)
+                c, s = load_part(cos, pair, at), load_part(sin, pair, at)
+                store_part(out, row, at, subtract(multiply(a, c), multiply(b, s)))
+                store_part(out, row + 1, at, multiply_add(a, s, multiply(b, c)))
+
+
+@compiler(nogil=True)
 def layer_norm(x: np.ndarray, gain: np.ndarray, bias: np.ndarray, eps: float, out: np.ndarray) -> None:
     """For a width that LANES divides. `gain` and `bias` have one row."""
     n_rows, width = x.shape

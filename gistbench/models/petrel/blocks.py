@@ -43,7 +43,7 @@ class Map(Linear):
 
 
 class CellMap(Map):
-    def forward(self, cells: Tensor) -> Tensor:
+    def forward(self, cells: Tensor) -> Tensor:  # type: ignore[override]
         return by_column(self.weight, cells)
 
 
