@@ -3,12 +3,15 @@
 import hashlib
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gistbench._errors import UserError
 from gistbench._files import write_atomically
@@ -78,9 +81,19 @@ def architecture_of(path: Path, card: ModelCard, named: Sequence[ArchitectureLik
     return candidates[0]
 
 
+class _Uninitialised(TorchFunctionMode):
+    """Skips `nn.init`, which is most of the time to load. The meta device would import torch's compiler."""
+
+    def __torch_function__(self, function: Any, _: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        kwargs = kwargs or {}
+        return kwargs["tensor"] if getattr(function, "__module__", "") == "torch.nn.init" else function(*args, **kwargs)
+
+
 def restore_network(card: ModelCard, weights: Mapping[str, Tensor], arch: Architecture | None = None) -> Network:
     """A float32 network on the CPU, in evaluation mode."""
-    network = build_network(arch or card.arch, card.sizes)
+    # A user's network is tried as it is built, and may draw values that it does not store.
+    with nullcontext() if card.code else _Uninitialised():
+        network = build_network(arch or card.arch, card.sizes)
     network.load_state_dict(weights)
     return network.eval()
 
