@@ -50,16 +50,27 @@ class ClassEnsemble(Ensemble):
         n_groups = 1 + int(max(y_context.max(), y_queries.max()))
         return F.cross_entropy(outputs[:, :n_groups] / self.temperature, y_queries)
 
+    def _key(self, index: int) -> Hashable:
+        return index, self.classes
+
     def _answers(self, inference: Inference, views: np.ndarray) -> Iterable[np.ndarray]:
         """Each member's log probabilities of its shifted classes."""
-        keys = [(index, self.classes) for index in range(len(self.members))]
-        if not (keys and views.shape[1] <= FEW_ROWS and len(self.classes) <= MAX_CLASSES and inference.can_stack(keys)):
+        keys = [self._key(index) for index in range(len(self.members))]
+        if not keys or len(self.classes) > MAX_CLASSES or self.has_regions:
+            return super()._answers(inference, views)
+        _, n_queries, n_columns = views.shape
+        is_brief = inference.is_brief(sum(len(member.rows) + n_queries for member in self.members), n_columns)
+        if not (is_brief or (n_queries <= FEW_ROWS and inference.can_stack(keys))):
             return super()._answers(inference, views)
         widths = np.array([len(member.column_order) for member in self.members])
-        logits = np.empty((len(keys), views.shape[1], MAX_CLASSES))
+        logits = np.empty((len(keys), n_queries, MAX_CLASSES))
         for alike in (np.flatnonzero(widths == width).tolist() for width in set(widths)):
-            queries = np.stack([self.members[index].sees(views) for index in alike])
-            logits[alike] = inference.stacked_logits(tuple(keys[index] for index in alike), queries)
+            members, own = [self.members[index] for index in alike], tuple(keys[index] for index in alike)
+            queries = np.stack([member.sees(views) for member in members])
+            if is_brief:
+                logits[alike] = inference.brief_logits(own, map(self.episode, members), queries)
+            else:
+                logits[alike] = inference.stacked_logits(own, queries)
         return log_softmax(logits[..., : len(self.classes)], axis=2)
 
     def _ask(

@@ -66,8 +66,13 @@ class Ensemble(ABC):
         """The first member's, which sees every column. Members' embeddings lie in different spaces, so have no mean."""
         if not self.members:
             return np.empty((len(frame), 0), np.float32)
-        member = self.members[0].sampled()
-        return inference.embeddings(*self.episode(member), member.sees(self.views(frame)))
+        member, is_sampled = self.members[0].sampled(), self.members[0].regions is not None
+        queries = member.sees(self.views(frame))
+        return inference.embeddings(self._key(0), lambda: self.episode(member), queries, is_sampled)
+
+    def _key(self, index: int) -> Hashable:
+        """Under which the `episode` of that member is kept."""
+        return index
 
     def _answers(self, inference: Inference, views: np.ndarray) -> Iterable[np.ndarray]:
         """Each member's."""

@@ -1,11 +1,12 @@
 """Runs a network on contexts that are encoded once and kept, within a memory budget."""
 
+import inspect
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -29,8 +30,12 @@ CHUNK_CELLS = 2**14
 ACCELERATOR_FACTOR = 32
 # With this few queries the time goes into calling torch, not into arithmetic.
 FEW_ROWS = 8
+# As it does up to so many cells, and rows times the network's weights, over all the members' contexts and queries.
+BRIEF_CELLS, BRIEF_WORK = 2**16, 2**33
 
 Result = TypeVar("Result")
+# Rows and their targets.
+Context = tuple[np.ndarray, np.ndarray]
 _TARGET_DTYPES = {CLASSES: torch.int64, QUANTITY: torch.float32}
 _THREAD_COUNT_LOCK = threading.Lock()
 # For a network that keeps nothing of a context, the cache holds the rows and labels under this key.
@@ -49,7 +54,7 @@ class Inference:
     def outputs(
         self,
         key: Hashable,
-        context: Callable[[], tuple[np.ndarray, np.ndarray]],
+        context: Callable[[], Context],
         queries: np.ndarray,
         is_region: bool = False,
     ) -> np.ndarray:
@@ -57,22 +62,22 @@ class Inference:
 
         A large region is not kept: it would take the room of a whole member, and serve only some of the queries.
         """
-        cache = self._caches.get(key) or self._encode(key, *context(), is_region)
-        n_read = cache[_WHOLE_CONTEXT][1].shape[1] if _WHOLE_CONTEXT in cache else 0
-        return self._in_chunks(partial(self._answer, cache), queries, n_read)
+        cache = self._caches.get(key) or self._encode(key, [context()], is_region)
+        return self._in_chunks(self.network.outputs, cache, queries).astype(np.float64)
 
-    def embeddings(self, X: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    def embeddings(
+        self, key: Hashable, context: Callable[[], Context], queries: np.ndarray, is_region: bool
+    ) -> np.ndarray:
         """Q x E."""
-        context, y_context = self._tensor(X[None]), self._tensor(labels[None])
+        if "cache" in inspect.signature(self.network.embed).parameters:
+            cache = self._caches.get(key) or self._encode(key, [context()], is_region)
+        else:
+            cache = {_WHOLE_CONTEXT: [self._tensor(each[None]) for each in context()]}
+        return self._in_chunks(self.network.embed, cache, queries)
 
-        def embed(chunk: np.ndarray) -> np.ndarray:
-            with self._running():
-                return self.network.embed(torch.cat([context, self._tensor(chunk)], dim=1), y_context).cpu().numpy()
-
-        return self._in_chunks(embed, queries, len(X))
-
-    def _in_chunks(self, answer: Callable[[np.ndarray], np.ndarray], queries: np.ndarray, n_read: int) -> np.ndarray:
-        """`n_read` context rows are read again with each chunk, so a chunk is no shorter."""
+    def _in_chunks(self, method: Callable[..., Tensor], cache: ContextCache, queries: np.ndarray) -> np.ndarray:
+        """Where the context is read again with each chunk, a chunk is no shorter."""
+        n_read = cache[_WHOLE_CONTEXT][1].shape[1] if _WHOLE_CONTEXT in cache else 0
         size = max(1, min(CHUNK_ROWS, CHUNK_CELLS // queries.shape[1]))
         size *= torch.get_num_threads() if self.device.type == "cpu" else ACCELERATOR_FACTOR
         size = max(size, n_read, self.network.min_chunk_rows)
@@ -81,13 +86,29 @@ class Inference:
         while done < len(queries):
             chunk = queries[done : done + size]
             try:
-                answers.append(answer(chunk[None])[0])
+                answers.append(self._answer(method, cache, chunk[None])[0])
                 done += len(chunk)
             except torch.OutOfMemoryError:
                 if len(chunk) == 1:
                     raise
                 size = len(chunk) // 2
         return np.concatenate(answers)
+
+    def is_brief(self, n_rows: int, n_columns: int) -> bool:
+        """Whether one pass over all the members' rows beats a pass for each. Several cores take a member each."""
+        in_turn = self.device.type == "cpu" and torch.get_num_threads() == 1
+        # Networks with a budget have few members.
+        is_able = self.network.stacks_caches and self.network.budget is None
+        return in_turn and is_able and n_rows * n_columns <= BRIEF_CELLS and n_rows * self._n_weights <= BRIEF_WORK
+
+    @cached_property
+    def _n_weights(self) -> int:
+        return sum(each.numel() for each in self.network.parameters())
+
+    def brief_logits(self, keys: tuple, contexts: Iterable[Context], queries: np.ndarray) -> np.ndarray:
+        """B x Q x 10, for B contexts of one shape that are encoded together."""
+        cache = self._caches.get(keys) or self._encode(keys, list(contexts), False)
+        return self._answer(self.network.outputs, cache, queries)
 
     def can_stack(self, keys: Sequence[Hashable]) -> bool:
         return self.network.stacks_caches and all(key in self._caches for key in keys)
@@ -97,7 +118,7 @@ class Inference:
         with self._lock:
             if keys not in self._stacks:
                 self._stacks[keys] = _stack([self._caches[key] for key in keys])
-        return self._answer(self._stacks[keys], queries)
+        return self._answer(self.network.outputs, self._stacks[keys], queries)
 
     def each(self, task: Callable[[int], Result], n_tasks: int) -> Iterator[Result]:
         """The tasks' results in order. A core does more with a task of its own than with a share of every operation."""
@@ -112,12 +133,13 @@ class Inference:
         with ThreadPoolExecutor(n_workers, initializer=_use_threads, initargs=(share, n_threads)) as pool:
             yield from pool.map(task, range(n_tasks))
 
-    def _encode(self, key: Hashable, X: np.ndarray, labels: np.ndarray, is_region: bool) -> ContextCache:
+    def _encode(self, key: Hashable, contexts: list[Context], is_region: bool) -> ContextCache:
         """Nothing is evicted to make room: contexts are visited in a cycle, so each would go just before its use."""
+        X, labels = map(np.stack, zip(*contexts, strict=True))
         cache: ContextCache = {}
         try:
             # One row stands in as a query, since not every attention kernel takes none.
-            rows, y_context = self._tensor(np.vstack([X, X[:1]])[None]), self._tensor(labels[None])
+            rows, y_context = self._tensor(np.hstack([X, X[:, :1]])), self._tensor(labels)
             if self.network.takes_cache:
                 with self._running():
                     self.network.outputs(rows, y_context, cache)
@@ -125,12 +147,12 @@ class Inference:
         except torch.OutOfMemoryError as error:
             if not self._caches:
                 raise UserError(
-                    f"A context of {len(X)} rows does not fit in the memory of {self.device}. Lower max_context."
+                    f"A context of {X.shape[1]} rows does not fit in the memory of {self.device}. Lower max_context."
                 ) from error
             cache = {}
         if not cache:
             self._caches, self._stacks, self.cached_bytes = {}, {}, 0
-            return self._encode(key, X, labels, is_region)
+            return self._encode(key, contexts, is_region)
         size = sum(leaf.nbytes for leaf in tree_leaves(cache) if isinstance(leaf, Tensor))
         if size > LARGE_CACHE_BYTES:
             return_freed_memory()
@@ -142,15 +164,15 @@ class Inference:
                 self.cached_bytes += size
         return cache
 
-    def _answer(self, cache: ContextCache, queries: np.ndarray) -> np.ndarray:
+    def _answer(self, method: Callable[..., Tensor], cache: ContextCache, queries: np.ndarray) -> np.ndarray:
         with self._running():
             if _WHOLE_CONTEXT in cache:
                 context, y_context = cache[_WHOLE_CONTEXT]
-                outputs = self.network.outputs(torch.cat([context, self._tensor(queries)], dim=1), y_context.clone())
+                outputs = method(torch.cat([context, self._tensor(queries)], dim=1), y_context.clone())
             else:
                 no_labels = torch.empty((len(queries), 0), dtype=_TARGET_DTYPES[self.kind], device=self.device)
-                outputs = self.network.outputs(self._tensor(queries), no_labels, cache)
-            return outputs.cpu().double().numpy()
+                outputs = method(self._tensor(queries), no_labels, cache)
+            return outputs.cpu().float().numpy()
 
     @contextmanager
     def _running(self) -> Iterator[None]:

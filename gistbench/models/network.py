@@ -119,7 +119,7 @@ class Network(nn.Module):
         return (self.quantiles if y_context.is_floating_point() else self)(X, y_context, cache)
 
     def embed(self, X: Tensor, y_context: Tensor) -> Tensor:
-        """(B, Q, E): what the head reads of each query."""
+        """(B, Q, E): what the head reads of each query. A subclass may also take the filled `cache` of `forward`."""
         linears = [each for each in self.modules() if isinstance(each, nn.Linear) and each.out_features == MAX_CLASSES]
         heads = [self.get_submodule(self.head_path)] if self.head_path else linears[-1:]
         thread, seen = threading.get_ident(), []

@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -40,6 +41,12 @@ class KernelVote(Network):
 def voting(classifier, sharpness):
     classifier._parts[0].inference.network = KernelVote(sharpness)
     return classifier
+
+
+@pytest.fixture
+def apart(monkeypatch):
+    """Each member has a pass of its own, as on a longer table."""
+    monkeypatch.setattr(inference, "BRIEF_CELLS", 0)
 
 
 def count_encodings(classifier):
@@ -131,7 +138,7 @@ def test_150_classes_and_more_features_than_fit_are_reproducible(tiny, random_ch
     assert_array_equal(first, again)
 
 
-def test_each_context_is_encoded_once(tiny, table):
+def test_each_context_is_encoded_once(tiny, table, apart):
     X, y = table
     classifier = tiny(n_estimators=4).fit(X, y)
     n_encodings = count_encodings(classifier)
@@ -139,7 +146,33 @@ def test_each_context_is_encoded_once(tiny, table):
     assert n_encodings() == 4
 
 
-def test_contexts_beyond_the_budget_are_encoded_again(tiny, table, monkeypatch):
+@pytest.mark.parametrize("arch", ["tabicl", "tabpfn", "tabswift"])
+def test_on_one_thread_a_short_tables_members_of_one_width_share_a_pass(tiny, random_checkpoint, monkeypatch, arch):
+    X, y = np.random.default_rng(0).normal(size=(60, 20)), np.arange(40) % 3
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    together, apart = (tiny(model=random_checkpoint(arch), n_estimators=4).fit(X[:40], y) for _ in range(2))
+    n_encodings = count_encodings(together)
+    whole, first = together.predict_proba(X[40:]), together.predict_proba(X[40:41])
+    assert n_encodings() == 2
+    monkeypatch.setattr(inference, "BRIEF_CELLS", 0)
+    assert_allclose(np.vstack([whole, first]), apart.predict_proba(X[[*range(40, 60), 40]]), atol=1e-5)
+
+
+@pytest.mark.parametrize("arch", ["petrel", "swiftlet"])
+def test_embeddings_come_from_the_context_that_predictions_keep(tiny, random_checkpoint, table, arch):
+    X, y = table
+    classifier = tiny(model=random_checkpoint(arch)).fit(X[:40], y[:40])
+    (part,) = classifier._parts
+    classifier.predict_proba(X[40:])
+    kept = part.inference.cached_bytes
+    context, labels = part.ensemble.episode(member := part.ensemble.members[0])
+    rows = np.vstack([context, member.sees(part.ensemble.views(pd.DataFrame(X[40:])))])
+    expected = part.inference.network.embed(torch.tensor(rows[None]), torch.tensor(labels[None]))
+    assert_allclose(classifier.embed(X[40:]), expected[0].detach(), atol=1e-4)
+    assert part.inference.cached_bytes == kept
+
+
+def test_contexts_beyond_the_budget_are_encoded_again(tiny, table, monkeypatch, apart):
     X, y = table
     expected = tiny(n_estimators=4).fit(X, y).predict_proba(X)
     # Keys and values of 2 blocks, for 60 rows and 2 registers, 16 wide, in float32.
@@ -163,7 +196,7 @@ def test_a_row_does_not_depend_on_other_queries_or_on_chunks(tiny, random_checkp
     assert_allclose(classifier.predict_proba(queries), alone, atol=1e-5)
 
 
-def test_memory_is_flat_in_the_number_of_queries(tiny, monkeypatch):
+def test_memory_is_flat_in_the_number_of_queries(tiny, monkeypatch, apart):
     monkeypatch.setattr(containers, "BLOCK_ROWS", 4000)
     X = np.random.default_rng(0).normal(size=(40_000, 20))
     classifier, rows_seen = tiny(n_estimators=1).fit(X[:20], np.arange(20) % 2), []
@@ -181,7 +214,7 @@ def test_memory_is_flat_in_the_number_of_queries(tiny, monkeypatch):
     assert max(rows_seen) <= inference.CHUNK_ROWS * torch.get_num_threads()  # tracemalloc misses torch's memory.
 
 
-def test_a_device_that_runs_out_of_memory_gets_smaller_chunks_or_names_the_context(tiny, table):
+def test_a_device_that_runs_out_of_memory_gets_smaller_chunks_or_names_the_context(tiny, table, apart):
     def with_room_for(n_rows):
         def check(_, arguments):
             if arguments[0].shape[1] > n_rows:

@@ -118,9 +118,9 @@ class Petrel(Network):
         queries = self._queries(X, self._target(y_context, QUANTITY, cache), QUANTITY, cache)
         return location[..., None] + scale[..., None] * self.head(queries)[..., MAX_CLASSES:]
 
-    def embed(self, X: Tensor, y_context: Tensor) -> Tensor:
+    def embed(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
         kind = QUANTITY if y_context.is_floating_point() else CLASSES
-        return self._queries(X, self._target(y_context, kind, None), kind, None)
+        return self._queries(X, self._target(y_context, kind, cache), kind, cache)
 
     def _target(self, y: Tensor, kind: int, cache: ContextCache | None) -> Target:
         whole = Target(*remember(cache, self, lambda: (read_classes, read_quantity)[kind](y)))

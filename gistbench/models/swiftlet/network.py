@@ -88,9 +88,9 @@ class Swiftlet(Network):
         log_p = Classes(present, log_shares).log_probabilities(lift)
         return F.pad(log_p, (0, MAX_CLASSES - log_p.shape[-1]), value=-1e3).logaddexp(log_least)
 
-    def embed(self, X: Tensor, y_context: Tensor) -> Tensor:
+    def embed(self, X: Tensor, y_context: Tensor, cache: ContextCache | None = None) -> Tensor:
         """The hidden vectors of all the context's classes, side by side."""
-        return self._answer(X, y_context, {}).hidden.flatten(2)
+        return self._answer(X, y_context, cache or {}).hidden.flatten(2)
 
     def _answer(self, X: Tensor, y_context: Tensor, cache: ContextCache) -> Beliefs:
         n_context = y_context.shape[1]
