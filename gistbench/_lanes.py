@@ -198,6 +198,40 @@ def zero_above(_: Any, value: Any, score: Any, limit: Any) -> tuple:
 
 
 @intrinsic
+def where_above(_: Any, score: Any, limit: Any, above: Any, otherwise: Any) -> tuple:
+    def emit(builder: ir.IRBuilder, score: ir.Value, limit: ir.Value, *options: ir.Value) -> ir.Value:
+        return builder.select(builder.fcmp_ordered(">", score, limit), *options)
+
+    return _lanewise(emit, score, limit, above, otherwise)
+
+
+def _emit_bits(builder: ir.IRBuilder, x: ir.Value, count: int) -> ir.Value:
+    return builder.and_(builder.bitcast(x, INTEGERS), INTEGERS([2**count - 1] * LANES))
+
+
+@intrinsic
+def to_bits(_: Any, x: Any) -> tuple:
+    """The number that the bits of |x| spell as an integer."""
+    return _lanewise(lambda builder, x: builder.sitofp(_emit_bits(builder, x, 31), FLOATS), x)
+
+
+@intrinsic
+def from_bits(_: Any, number: Any) -> tuple:
+    return _lanewise(lambda builder, number: builder.bitcast(builder.fptosi(number, INTEGERS), FLOATS), number)
+
+
+@intrinsic
+def significand(_: Any, x: Any) -> tuple:
+    """|x| scaled into [1, 2) by a power of two."""
+
+    def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+        one = INTEGERS([127 << MANTISSA_BITS] * LANES)
+        return builder.bitcast(builder.or_(_emit_bits(builder, x, MANTISSA_BITS), one), FLOATS)
+
+    return _lanewise(emit, x)
+
+
+@intrinsic
 def lanes_above(_: Any, score: Any, limit: Any) -> tuple:
     """An integer with a bit for each lane in which the score exceeds the limit."""
 
