@@ -34,16 +34,17 @@ def standardise(x: np.ndarray, epsilon: float) -> np.ndarray:
 
 @kernel
 def moments(values: np.ndarray, low: float, high: float) -> tuple[float, float]:
-    """Mean and sample deviation (at least 1e-6) of the values between the bounds; NaN if there are none."""
+    """Mean and sample deviation (at least 1e-6) of those finite values that lie between the bounds; NaN if none do."""
     count = total = squares = 0.0
     for r in range(len(values)):
-        inside = (low <= values[r]) & (values[r] <= high)
-        count += 1.0 if inside else 0.0
-        total += values[r] if inside else 0.0
+        # A factor vectorises, and a branch does not.
+        inside = np.float64((low <= values[r]) & (values[r] <= high))
+        count += inside
+        total += inside * values[r]
     mean = total / count
     for r in range(len(values)):
-        inside = (low <= values[r]) & (values[r] <= high)
-        squares += (values[r] - mean) ** 2 if inside else 0.0
+        inside = np.float64((low <= values[r]) & (values[r] <= high))
+        squares += inside * (values[r] - mean) ** 2
     return mean, max(np.sqrt(squares / max(count - 1, 1.0)), 1e-6)
 
 
@@ -74,9 +75,9 @@ def finish_table(columns: np.ndarray, order: np.ndarray) -> np.ndarray | None:
     """The table (rows, features) that a model sees, or None if a value is not finite or no column varies."""
     if not np.isfinite(columns).all():
         return None
-    scored = _clamp_and_score(columns[order])
-    varying = scored[scored.min(axis=1) < scored.max(axis=1)]
-    return np.ascontiguousarray(varying.T) if len(varying) else None
+    scored = _clamp_and_score(columns)
+    varying = order[(scored != scored[:, :1]).any(axis=1)[order]]
+    return np.ascontiguousarray(scored[varying].T) if len(varying) else None
 
 
 def prepared(table: np.ndarray, finished: Sequence[np.ndarray]) -> np.ndarray:

@@ -9,42 +9,26 @@ import numpy as np
 from gistbench._compiling import compiler
 
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning: random functions produce both.
-kernel = compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})
+kernel = compiler(fastmath={"reassoc", "contract", "nsz", "arcp"}, no_cfunc_wrapper=True)
+# For loops that are written in vectors, or whose divisions must be exact.
+ordered_kernel = compiler(fastmath=False, no_cfunc_wrapper=True)
 
 f32 = np.float32
-_MANTISSA = 2**23
-_ONE = 127 * _MANTISSA  # the bits of 1.0
-
-
-@kernel
-def _significand(bits: np.int32) -> np.float32:
-    """The float's value scaled into [1, 2)."""
-    return np.int32((bits & (_MANTISSA - 1)) | _ONE).view(np.float32)
-
-
-@kernel
-def _from_bits(position: np.float32) -> np.float32:
-    """2 ** (position / 2^23 - 127) to 0.1%, with zero for what would be subnormal and a ceiling short of overflow."""
-    position = position if position > f32(_MANTISSA) else f32(0)
-    bits = np.int32(position if position < f32(254 * _MANTISSA) else f32(254 * _MANTISSA))
-    m = _significand(bits)
-    return bits.view(np.float32) * (f32(1.7546546) + m * (f32(-1.3328589) + m * (f32(0.6769976) - m * f32(0.0996717))))
-
-
-@kernel
-def power(base: np.float32, exponent: np.float32) -> np.float32:
-    """base ** exponent to 0.4%, for base >= 0 and an exponent from 0.5 to 4."""
-    bits = f32(base).view(np.int32)
-    m, scale = _significand(bits), exponent * f32(_MANTISSA)
-    offset = f32(_ONE) - scale * f32(127 + 1.1362321)
-    bend = offset + m * (scale * f32(2.0111622) + m * (scale * f32(-1.0268049) + m * (scale * f32(0.1527003))))
-    return _from_bits(f32(bits) * exponent + bend)
+MANTISSA = 2**23
+ONE = 127 * MANTISSA  # the bits of 1.0
+HIGHEST = 254 * MANTISSA
+# From the constant up: the factor, by its significand, that takes a float made from bits to the power of two meant.
+EXP2_BEND = (f32(1.7546546), f32(-1.3328589), f32(0.6769976), f32(-0.0996717))
 
 
 @kernel
 def exp(x: np.float32) -> np.float32:
-    """To 0.1%."""
-    return _from_bits(x * f32(_MANTISSA / np.log(2)) + f32(_ONE))
+    """To 0.1%, with zero for what would be subnormal and a ceiling short of overflow."""
+    position = x * f32(MANTISSA / np.log(2)) + f32(ONE)
+    position = position if position > f32(MANTISSA) else f32(0)
+    bits = np.int32(position if position < f32(HIGHEST) else f32(HIGHEST))
+    m, (a, b, c, d) = np.int32((bits & (MANTISSA - 1)) | ONE).view(np.float32), EXP2_BEND
+    return bits.view(np.float32) * (a + m * (b + m * (c + m * d)))
 
 
 @kernel
@@ -52,7 +36,7 @@ def log(x: np.float32) -> np.float32:
     """To float32 precision, for positive x, from the series of artanh about the nearest power of two."""
     bits = f32(x).view(np.int32)
     octave = np.int32(np.int32(bits - 0x3F3504F3) >> 23)  # the constant is the bits of sqrt(1/2)
-    m = np.int32(bits - octave * _MANTISSA).view(np.float32)
+    m = np.int32(bits - octave * MANTISSA).view(np.float32)
     s = (m - f32(1)) / (m + f32(1))
     q = s * s
     return f32(octave) * f32(np.log(2)) + s * (f32(2) + q * (f32(2 / 3) + q * (f32(2 / 5) + q * f32(2 / 7))))

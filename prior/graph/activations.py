@@ -9,6 +9,13 @@ from prior.kernels import kernel
 
 EPSILON = 1e-4
 
+
+def _ranks(x: np.ndarray) -> np.ndarray:
+    ranks = np.empty(x.shape, x.dtype)
+    np.put_along_axis(ranks, x.argsort(axis=0), np.arange(len(x), dtype=x.dtype)[:, None], axis=0)
+    return ranks
+
+
 LISTED_ACTIVATIONS: dict[str, Activation] = {
     **COMMON_ACTIVATIONS,
     "sigmoid": sigmoid,
@@ -20,7 +27,7 @@ LISTED_ACTIVATIONS: dict[str, Activation] = {
     "softmax": softmax,
     "is_maximum": lambda x: (x == x.max(axis=0)).astype(x.dtype),
     "argsort": lambda x: x.argsort(axis=0).astype(x.dtype),
-    "rank": lambda x: x.argsort(axis=0).argsort(axis=0).astype(x.dtype),
+    "rank": _ranks,
 }
 _LISTED = tuple(LISTED_ACTIVATIONS.values())
 

@@ -11,7 +11,7 @@ from prior.graph.activations import EPSILON
 from prior.graph.functions import cheap_function, nearest_of_rows
 from prior.graph.points import points
 from prior.graph.weights import weight_rows
-from prior.kernels import kernel, softmax_in_place
+from prior.kernels import kernel, ordered_kernel, softmax_in_place
 
 NEIGHBOUR_MODES = ("neighbour_id", "neighbour_disc", "neighbour_func", "neighbour_int")
 SOFTMAX_MODES = ("softmax_id", "softmax_disc", "softmax_int")
@@ -42,11 +42,22 @@ def draw_converter(draws: Draws, n_categories: int) -> Converter:
     return Converter(mode, n_categories, draws.log_integer(1, n_categories - 1) if narrow else n_categories)
 
 
+@ordered_kernel
+def _in_unit_range(values: np.ndarray) -> np.ndarray:
+    low = high = values[0]
+    for value in values:
+        low = value if value < low else low
+        high = value if value > high else high
+    unit = np.empty(len(values), np.float32)
+    for r in range(len(values)):
+        unit[r] = (values[r] - low) / (high - low + np.float32(1e-30))
+    return unit
+
+
 def _numerical(draws: Draws, x: np.ndarray) -> Conversion:
     if draws.coin():
         return Conversion(x[0])
-    low = x.min()
-    unit = np.minimum((x[0] - low) / (x.max() - low + np.float32(1e-30)), 1)
+    unit = _in_unit_range(x[0])
     warped = 1 - (1 - unit ** draws.log_uniform(0.2, 5, "warp a")) ** draws.log_uniform(0.2, 5, "warp b")
     return Conversion(warped, warped)
 

@@ -5,22 +5,29 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gistbench._lanes import LANES, add, load, store
 from prior.columns import mean_and_deviation
 from prior.draws import Draws
 from prior.graph.activations import activation
 from prior.graph.distances import nearest, powered_distances
 from prior.graph.matrices import matrices
 from prior.graph.weights import weight_column
-from prior.kernels import cosines_in_place, kernel, softmax_in_place
+from prior.kernels import cosines_in_place, kernel, ordered_kernel, softmax_in_place
 
 Function = Callable[[Draws, np.ndarray, int], np.ndarray]
 
 N_COSINES = 256
 MAX_QUADRATIC_INPUTS = 20
+_TREES_IN_CACHE, _ROWS_IN_CACHE = 16, 128
+
+
+def _times(matrix: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """With one input, `@` leaves BLAS for a loop that is ten times slower."""
+    return matrix.dot(x) if len(x) == 1 else matrix @ x
 
 
 def linear(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:
-    return matrices(draws, 1, n_out, len(x))[0] @ x
+    return _times(matrices(draws, 1, n_out, len(x))[0], x)
 
 
 @kernel
@@ -57,30 +64,44 @@ def _split_importance(x: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _sum_of_leaves(x: np.ndarray, dimensions: np.ndarray, split_rows: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-    """`leaves` is (trees, leaves, outputs); each level of a tree splits one dimension at one row's value."""
-    (n_trees, _, n_out), n_rows = leaves.shape, x.shape[1]
-    leaf, depth = np.zeros((n_trees, n_rows), np.uint8), len(dimensions) // n_trees
-    for split, dimension in enumerate(dimensions):
-        index, values = leaf[split // depth], x[dimension]
-        threshold = values[split_rows[split]]
-        for r in range(n_rows):
-            index[r] = 2 * index[r] + (values[r] > threshold)
-    total = np.zeros((n_rows, n_out), np.float32)
-    for tree in range(n_trees):
-        for r in range(n_rows):
-            for o in range(n_out):
-                total[r, o] += leaves[tree, leaf[tree, r], o]
-    return total
+def _leaf_numbers(x: np.ndarray, dimensions: np.ndarray, split_rows: np.ndarray, depth: int) -> np.ndarray:
+    """Shaped (trees, rows). Each level of a tree splits one dimension at one row's value."""
+    leaf = np.zeros((len(dimensions) // depth, x.shape[1]), np.uint8)
+    for split in range(len(dimensions)):
+        tree, dimension = split // depth, dimensions[split]
+        threshold = x[dimension, split_rows[split]]
+        for r in range(x.shape[1]):
+            leaf[tree, r] = 2 * leaf[tree, r] + (x[dimension, r] > threshold)
+    return leaf
+
+
+@ordered_kernel
+def _mean_of_leaves(leaf: np.ndarray, values: np.ndarray, n_leaves: int, width: int, n_out: int) -> np.ndarray:
+    """`values` is one row: `width` for each leaf of each tree, then `LANES` more, as vectors are read whole."""
+    n_trees, n_rows = leaf.shape
+    out = np.empty((n_out, n_rows), np.float32)
+    for first in range(0, n_out, LANES):
+        totals = np.zeros((n_rows, LANES), np.float32)
+        for start in range(0, n_trees, _TREES_IN_CACHE):
+            for r in range(n_rows):
+                total = load(totals, r, 0)
+                for tree in range(start, min(start + _TREES_IN_CACHE, n_trees)):
+                    total = add(total, load(values, 0, (tree * n_leaves + leaf[tree, r]) * width + first))
+                store(totals, r, 0, total)
+        for top in range(0, n_rows, _ROWS_IN_CACHE):
+            for o in range(min(LANES, n_out - first)):
+                for r in range(np.uint64(top), np.uint64(min(top + _ROWS_IN_CACHE, n_rows))):
+                    out[first + o, r] = totals[r, o] / np.float32(n_trees)
+    return out
 
 
 def oblivious_trees(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:
     n_trees, depth = round(draws.log_uniform(1, 128, "trees")), draws.integer(1, 7, "tree depth")
     dimensions = draws.weighted(_split_importance(x), n_trees * depth)
-    split_rows = draws.positions(x.shape[1], n_trees * depth)
-    # Leaves are drawn for a whole number of vector registers, as the remainder of a vectorised loop is slow.
-    leaves = draws.normal(n_trees, 2**depth, -(-n_out // 8) * 8)
-    return np.divide(_sum_of_leaves(x, dimensions, split_rows, leaves).T[:n_out], n_trees, order="C")
+    leaf = _leaf_numbers(x, dimensions, draws.positions(x.shape[1], n_trees * depth), depth)
+    width = -(-n_out // 8) * 8
+    values = np.concatenate([draws.normal(n_trees * 2**depth * width), np.zeros(LANES, np.float32)])
+    return _mean_of_leaves(leaf, values[None], 2**depth, width, n_out)
 
 
 def nearest_of_rows(draws: Draws, x: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -91,20 +112,21 @@ def nearest_of_rows(draws: Draws, x: np.ndarray, count: int) -> tuple[np.ndarray
 
 def discretisation(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:
     centres, index = nearest_of_rows(draws, x, draws.log_integer(2, min(x.shape[1], 256) - 1, "centres"))
-    return linear(draws, centres, n_out).take(index, axis=1)
+    # No index wraps, but that mode is the faster.
+    return linear(draws, centres, n_out).take(index, axis=1, mode="wrap")
 
 
 def gaussian_process(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:
     """Random Fourier features, whose frequencies have the density (a - 1)(1 + f)^-a."""
     n_in, tail = len(x), draws.log_uniform(2, 20, "spectrum tail")
     axis_aligned = draws.coin()
-    frequencies = np.clip(draws.unit(N_COSINES, n_in if axis_aligned else 1), 1e-6, 1 - 1e-6) ** (1 / (1 - tail)) - 1
+    frequencies = draws.unit(N_COSINES, n_in if axis_aligned else 1).clip(1e-6, 1 - 1e-6) ** (1 / (1 - tail)) - 1
     if not axis_aligned:
         directions = draws.normal(N_COSINES, n_in)
         directions *= frequencies / np.linalg.norm(directions, axis=1, keepdims=True)
         scales = weight_column(draws, n_in).T * draws.log_uniform(0.5, 10, "process scale")
         frequencies = directions @ draws.normal(n_in, n_in) * scales
-    cosines = cosines_in_place(frequencies / math.tau @ x, draws.unit(N_COSINES))
+    cosines = cosines_in_place(_times(frequencies / math.tau, x), draws.unit(N_COSINES))
     return draws.normal(n_out, N_COSINES) / math.sqrt(N_COSINES) @ cosines
 
 

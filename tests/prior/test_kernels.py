@@ -8,13 +8,15 @@ from scipy import special, stats
 from scipy.spatial.distance import cdist
 from sklearn.ensemble import ExtraTreesRegressor
 
+from gistbench._lanes import LANES
 from prior import kernels
 from prior.acceptance import is_predictable
 from prior.columns import finish_table
 from prior.draws import Streams
 from prior.extra_trees import growing_forest
-from prior.graph.distances import powered_distances
-from prior.graph.functions import _monomials
+from prior.graph.activations import LISTED_ACTIVATIONS
+from prior.graph.distances import nearest, powered_distances
+from prior.graph.functions import _leaf_numbers, _mean_of_leaves, _monomials
 
 f32 = np.float32
 
@@ -25,7 +27,8 @@ def stream(seed=0):
 
 @given(st.floats(1e-6, 1e6), st.floats(0.5, 4), st.floats(-50, 50))
 def test_elementary_functions_keep_their_stated_precision(base, exponent, x):
-    assert kernels.power(f32(base), f32(exponent)) == pytest.approx(base**exponent, rel=4e-3, abs=0)
+    power = powered_distances(np.array([[base]], f32), np.zeros((1, 1), f32), exponent).item()
+    assert power == pytest.approx(base**exponent, rel=4e-3, abs=0)
     assert kernels.exp(f32(x)) == pytest.approx(np.exp(x), rel=1e-3, abs=0)
     assert kernels.log(f32(base)) == pytest.approx(np.log(base), abs=1e-5)
     assert kernels.cos_of_turns(f32(x)) == pytest.approx(np.cos(2 * np.pi * float(f32(x))), abs=1e-5)
@@ -35,6 +38,30 @@ def test_elementary_functions_keep_their_stated_precision(base, exponent, x):
 def test_distances_are_scipys(seed, p):
     x, centres = stream(seed).normal(5, 600), stream(seed + 1).normal(5, 7)
     np.testing.assert_allclose(powered_distances(x, centres, p), cdist(centres.T, x.T, "minkowski", p=p) ** p, 4e-3)
+
+
+@pytest.mark.parametrize("n_rows", [1, LANES - 1, LANES, 3 * LANES + 1])
+def test_each_row_gets_the_first_of_its_nearest_centres(n_rows):
+    x, centres = stream().normal(5, n_rows), stream(1).normal(5, 7)
+    index, distances = nearest(x, np.tile(centres, 2), 1.5), cdist(x.T, centres.T, "minkowski", p=1.5)
+    np.testing.assert_allclose(distances[np.arange(n_rows), index], distances.min(axis=1), rtol=6e-3)
+
+
+@pytest.mark.parametrize(("n_trees", "depth", "n_out"), [(1, 1, 1), (17, 7, 9), (40, 3, 2 * LANES + 3)])
+def test_oblivious_trees_average_the_leaves_that_rows_reach(n_trees, depth, n_out):
+    draws = stream()
+    x, leaves = draws.normal(4, 150), draws.normal(n_trees, 2**depth, n_out)
+    dimensions, rows = draws.positions(4, n_trees * depth), draws.positions(150, n_trees * depth)
+    turns = (x[dimensions] > x[dimensions, rows][:, None]).reshape(n_trees, depth, -1)
+    reached = 2 ** np.arange(depth)[::-1] @ turns
+    values = np.append(leaves, np.full(LANES, np.nan, f32))[None]
+    means = _mean_of_leaves(_leaf_numbers(x, dimensions, rows, depth), values, 2**depth, n_out, n_out)
+    np.testing.assert_allclose(means.T, leaves[np.arange(n_trees)[:, None], reached].mean(axis=0), atol=1e-5)
+
+
+def test_ranks_are_scipys():
+    x = stream().normal(9, 50)
+    np.testing.assert_array_equal(LISTED_ACTIVATIONS["rank"](x), stats.rankdata(x, axis=0) - 1)
 
 
 def test_softmax_and_quadratic_forms_are_numpys():
