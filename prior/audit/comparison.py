@@ -80,8 +80,9 @@ def measured(task: Task) -> dict[str, float]:
     table = pd.DataFrame(task.X.astype(np.float64))
     # Columns are standardised, so this fills a gap with the mean.
     X, n_values = np.nan_to_num(table.to_numpy()), table.nunique()
-    shares = class_shares(task.y, task.n_classes).astype(np.float64)
-    *_, votes = growing_forest(Streams(0, 0).open("comparison"), X, task.y, task.n_classes)
+    shares = class_shares(task.y, task.n_classes)
+    (votes,) = growing_forest(Streams(0, 0).open("comparison"), X, shares)
+    shares = shares.astype(np.float64)
     trees = gini(votes / np.maximum(votes.sum(axis=1, keepdims=True), 1), shares)
     linear = gini(left_out_ridge(X, shares - shares.mean(axis=0)), shares)
     correlations = table.rank().corr().abs().mask(np.eye(X.shape[1], dtype=bool))

@@ -13,7 +13,7 @@ from prior import kernels
 from prior.acceptance import is_predictable
 from prior.columns import finish_table
 from prior.draws import Streams
-from prior.extra_trees import growing_forest
+from prior.extra_trees import class_shares, growing_forest
 from prior.graph.activations import LISTED_ACTIVATIONS
 from prior.graph.distances import nearest, powered_distances
 from prior.graph.functions import _leaf_numbers, _mean_of_leaves, _monomials
@@ -105,7 +105,7 @@ def test_forest_has_scikit_learns_out_of_bag_error():
     differences = []
     for seed in range(8):
         X, y = noisy_table(seed, signal=2)
-        *_, votes = growing_forest(stream(seed), X, y, 3)
+        (votes,) = growing_forest(stream(seed), X, class_shares(y, 3))
         ours = votes / np.maximum(votes.sum(axis=1, keepdims=True), 1)
         forest = ExtraTreesRegressor(25, max_depth=6, bootstrap=True, oob_score=True, random_state=seed)
         theirs = forest.fit(X, np.eye(3)[y]).oob_prediction_

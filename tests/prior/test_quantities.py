@@ -66,7 +66,7 @@ def test_forest_has_scikit_learns_out_of_bag_error():
     ratios = []
     for seed in range(12):
         draws, X, y = noisy_table(seed, signal=1)
-        *_, votes = growing_forest(draws, X, y, 0)
+        (votes,) = growing_forest(draws, X, class_shares(y, 0))
         y = class_shares(y, 0)[:, 1]
         theirs = ExtraTreesRegressor(25, max_depth=6, bootstrap=True, oob_score=True, random_state=seed).fit(X, y)
         ratios.append(
