@@ -4,7 +4,6 @@ import hashlib
 import math
 import struct
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -18,42 +17,44 @@ def _digest(*words: object) -> bytes:
     return hashlib.blake2b(repr(words).encode(), digest_size=16).digest()
 
 
+class _TiedLaws(dict[str, tuple[float, float]]):
+    """For each name, Beta(mt, (1 - m)t), with m ~ U(0, 1) and t ~ LU(0.1, 10^4), whichever stream asks first."""
+
+    def __init__(self, key: tuple[int, int]) -> None:
+        self._key = key
+
+    def __missing__(self, name: str) -> tuple[float, float]:
+        first, second = struct.unpack_from("<II", _digest(self._key, name))
+        mean, concentration = (first + 0.5) / 2**32, 0.1 * 1e5 ** ((second + 0.5) / 2**32)
+        law = self[name] = (mean * concentration, (1 - mean) * concentration)
+        return law
+
+
 class Streams:
     """The named streams of one attempt at a task, and the Beta laws of its tied scalars."""
 
     def __init__(self, seed: int, attempt: int) -> None:
         self._key = (int(seed), attempt)
-        self._tied: dict[str, tuple[float, float]] = {}
+        self._tied = _TiedLaws(self._key)
 
     def open(self, name: str) -> "Draws":
         """The stream from its start: opening it again repeats its numbers."""
-        return Draws(int.from_bytes(_digest(self._key, "stream", name)), self)
-
-    def tied_law(self, name: str) -> tuple[float, float]:
-        """Beta(mt, (1 - m)t), with m ~ U(0, 1) and t ~ LU(0.1, 10^4), whichever stream asks first."""
-        if name not in self._tied:
-            mean, spread = ((word + 0.5) / 2**32 for word in struct.unpack_from("<II", _digest(self._key, name)))
-            concentration = 0.1 * 1e5**spread
-            self._tied[name] = (mean * concentration, (1 - mean) * concentration)
-        return self._tied[name]
+        return Draws(_digest(self._key, "stream", name), self._tied)
 
 
 class Draws:
     """One stream. Scalars drawn under the same `tie` resemble each other throughout an attempt."""
 
-    def __init__(self, seed: int, streams: Streams) -> None:
-        self._seed, self._streams = seed, streams
-
-    @cached_property
-    def rng(self) -> np.random.Generator:
-        return np.random.default_rng(self._seed)
+    def __init__(self, seed: bytes, tied: _TiedLaws) -> None:
+        # These are the words that numpy would split the big-endian number into, more slowly.
+        bits = np.random.PCG64(np.frombuffer(seed[::-1], "<u4"))
+        self.rng, self._raw, self._tied = np.random.Generator(bits), bits.random_raw, tied
 
     def quantiles(self, tie: str, size: int) -> np.ndarray:
-        return self.rng.beta(*self._streams.tied_law(tie), size)
+        return self.rng.beta(*self._tied[tie], size)
 
     def uniform(self, low: float, high: float, tie: str | None = None) -> float:
-        quantile = self.rng.random() if tie is None else self.rng.beta(*self._streams.tied_law(tie))
-        return low + (high - low) * quantile
+        return low + (high - low) * (self.rng.random() if tie is None else self.rng.beta(*self._tied[tie]))
 
     def log_uniform(self, low: float, high: float, tie: str | None = None) -> float:
         return math.exp(self.uniform(math.log(low), math.log(high), tie))
@@ -73,7 +74,7 @@ class Draws:
 
     def key(self) -> int:
         """A key for the functions of `prior.noise`."""
-        return self.rng.bit_generator.random_raw() >> 1
+        return self._raw() >> 1
 
     def normal(self, *shape: int) -> np.ndarray:
         return noise.normals(self.key(), math.prod(shape)).reshape(shape)

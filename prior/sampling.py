@@ -1,6 +1,7 @@
 """From a seed to an accepted task, for one arm or for several at once."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
@@ -120,8 +121,13 @@ class Attempt:
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _one_blas_thread() -> AbstractContextManager[object]:
+    """It keeps rounding the same in any worker."""
+    return nullcontext() if all(pool.num_threads == 1 for pool in _blas().lib_controllers) else _blas().limit(limits=1)
 
 
 def generator_and_shape(
@@ -150,8 +156,8 @@ def sample_matched(
     generator, shape = generator_and_shape(configs[0], seed, n_rows, n_context, n_features, n_classes)
 
     tasks: dict[int, Task] = {}
-    # Overflow is part of the law: such tables are rejected. One BLAS thread keeps rounding the same in any worker.
-    with np.errstate(all="ignore"), _thread_pools().limit(limits=1, user_api="blas"):
+    # Overflow is part of the law: such tables are rejected.
+    with np.errstate(all="ignore"), _one_blas_thread():
         for number in range(1, MAX_ATTEMPTS + 1):
             streams = Streams(seed, number)
             drafted = generator.draft(streams, shape)

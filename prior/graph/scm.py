@@ -14,16 +14,15 @@ def draft_graph(streams: Streams, shape: Shape) -> Draft:
     structure = draw_structure(streams.open("structure"), shape)
     home = structure.target_node
     downstream = structure.descendants(home)
+    # The target's codes are needed even without children: they decide whether its budget is feasible.
+    are_read = {home}.union(*structure.parents.values())
 
     def run(nodes: dict[int, Node], wanted: Container[int]) -> None:
-        for node, parents in structure.parents.items():
-            if node in wanted and node not in nodes:
-                # The target's codes are needed even without children: they decide whether its budget is feasible.
-                is_read = node == home or structure.has_children(node)
-                inputs = [nodes[parent].values for parent in parents]
-                nodes[node] = run_node(
-                    streams.open(f"node {node}"), inputs, structure.sizes[node], shape.n_rows, is_read
-                )
+        # All at once: after a node has swept the processor's caches, opening a stream takes five times as long.
+        due = {node: streams.open(f"node {node}") for node in structure.parents if node in wanted and node not in nodes}
+        for node, draws in due.items():
+            inputs = [nodes[parent].values for parent in structure.parents[node]]
+            nodes[node] = run_node(draws, inputs, structure.sizes[node], shape.n_rows, node in are_read)
 
     # The nodes that cannot see the drawn class, which all arms share.
     shared: dict[int, Node] = {}

@@ -20,9 +20,6 @@ class Structure:
     sizes: dict[int, dict[int, int]]
     target_node: int
 
-    def has_children(self, node: int) -> bool:
-        return any(node in parents for parents in self.parents.values())
-
     def descendants(self, node: int) -> set[int]:
         found = {node}
         for child, parents in self.parents.items():
