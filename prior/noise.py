@@ -62,10 +62,17 @@ def positions(key: int, n: int, count: int) -> np.ndarray:
 
 @kernel
 def weighted_positions(key: int, weights: np.ndarray, count: int) -> np.ndarray:
-    cumulative = np.cumsum(weights)
-    out = np.empty(count, np.int64)
+    """In plain loops, since `np.cumsum` and `np.searchsorted` are slow to compile."""
+    drawn, out = np.empty(count), np.zeros(count, np.int64)
+    total = below = 0.0
+    for k in range(len(weights)):
+        total += weights[k]
     for i in range(count):
-        out[i] = np.searchsorted(cumulative[:-1], _double_at(key, i) * cumulative[-1], side="right")
+        drawn[i] = _double_at(key, i) * total
+    for k in range(len(weights) - 1):
+        below += weights[k]
+        for i in range(count):
+            out[i] += below <= drawn[i]
     return out
 
 

@@ -87,8 +87,11 @@ MATRIX_KINDS = (*_SIMPLE_KINDS, _activated)
 
 @kernel
 def _jittered_unit_rows(drawn: np.ndarray, key: int) -> np.ndarray:
-    noisy = drawn.ravel() + np.float32(1e-6) * normals(key, drawn.size)
-    return _unit_rows(noisy.reshape(-1, drawn.shape[2])).reshape(drawn.shape)
+    count, n, m = drawn.shape
+    entries, noisy = drawn.reshape(drawn.size), normals(key, drawn.size)
+    for i in range(len(noisy)):
+        noisy[i] = entries[i] + np.float32(1e-6) * noisy[i]
+    return _unit_rows(noisy.reshape(count * n, m)).reshape(count, n, m)
 
 
 def matrices(draws: Draws, count: int, n: int, m: int, kinds: Sequence[MatrixKind] = MATRIX_KINDS) -> np.ndarray:
