@@ -1,6 +1,8 @@
 """A function or class in a user's own Python file: loading it, and telling when its code has changed."""
 
 import ast
+import atexit
+import gc
 import hashlib
 import importlib
 import inspect
@@ -77,6 +79,8 @@ class UserCode:
         return argument in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
     def load(self) -> Any:
+        # The command line's quick exit would not flush a file that this code leaves open.
+        atexit.unregister(gc.freeze)
         _IMPORTER.offer(self.imported, self.path.parent)
         try:
             module = _run(self.path, self.source, self.imported)

@@ -46,3 +46,13 @@ def test_a_link_or_a_pipe_is_written_through(cli, tmp_path):
     with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
         assert cli(*short, "--output", link)[0] == cli(*short, "--output", pipe)[0] == 0
         assert reader.read() == (tmp_path / "real.csv").read_text() == cli(*short, "--format", "csv")[1]
+
+
+def test_a_file_that_the_users_code_leaves_open_is_written(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from sklearn.dummy import DummyClassifier\n"
+        f"class Model(DummyClassifier):\n    log = open({str(tmp_path / 'log')!r}, 'w')\n    log.write('loaded')"
+    )
+    flags = ["--datasets=wine", f"--model={tmp_path}/own.py:Model", f"--results={tmp_path}/results", "--dry-run"]
+    subprocess.run([sys.executable, "-m", "gistbench", "run", *flags], check=True)
+    assert (tmp_path / "log").read_text() == "loaded"

@@ -135,3 +135,11 @@ def test_help_loads_no_heavy_library(command):
     imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & {"torch", "numpy", "pandas", "sklearn"}
+
+
+def test_a_report_loads_nothing_that_only_models_and_figures_need():
+    arguments = [sys.executable, "-X", "importtime", "-m", "gistbench", "report", "--bundled", "--table", "paired"]
+    shown = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
+    assert "pandas" in imported
+    assert not imported & {"torch", "sklearn", "scipy.stats", "matplotlib", "numba"}

@@ -1,6 +1,8 @@
 """Dispatch to a command, and turn a user's mistake into a short message and exit status 2."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -71,6 +73,9 @@ def _whole_output() -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. Packages report what a user can mend as `UserError` or `OSError`; all else is our bug."""
+    if argv is None:
+        # The process is ours. As it ends, it would search all of torch and scikit-learn for garbage, for half a second.
+        atexit.register(gc.freeze)
     try:
         with _whole_output():
             args = _parse(sys.argv[1:] if argv is None else argv)

@@ -13,34 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from gistbench._errors import UserError
 from gistbench.tables.notation import ISO_DATE
+from gistbench.tables.standard import pandas_frame
+from gistbench.tables.standard import standard_table as standard_table  # Pickled pipelines name it here.
 
-# Part of every result's key: raise it when the output changes for any table.
+# Part of every result's key: raise it when the output changes for any table, here or in `standard_table`.
 CLEANING_VERSION = 1
 DATE_PARTS = ("seconds", "year", "month", "day", "day_of_week")
-
-
-def standard_table(X: Any) -> pd.DataFrame:
-    """Columns get names that are strings, and become float64, dates in UTC, categories of strings, or strings."""
-    table = _as_frame(X).reset_index(drop=True)
-    return pd.DataFrame({str(name): _standard_column(column) for name, column in table.items()})
-
-
-def _as_frame(X: Any) -> pd.DataFrame:
-    """pandas would take a Polars frame for a matrix without names, and refuses an Arrow table."""
-    return pd.DataFrame(X.to_pandas() if hasattr(X, "to_pandas") else X)
-
-
-def _standard_column(column: pd.Series) -> pd.Series:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.as_unordered().cat.rename_categories(str)
-    kind = pd.api.types.infer_dtype(column)
-    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean"):
-        return pd.Series(column.to_numpy(dtype=np.float64, na_value=np.nan))
-    if kind in ("datetime64", "datetime", "date"):
-        return pd.to_datetime(column, utc=True).dt.tz_localize(None).dt.as_unit("us")
-    if kind in ("timedelta64", "timedelta"):
-        return pd.to_timedelta(column).dt.total_seconds()
-    return column.astype(str).astype(object).where(column.notna(), np.nan)
 
 
 class NewValueWarning(UserWarning):
@@ -177,7 +155,7 @@ class ColumnCleaner(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
 
 
 def _as_table(X: Any) -> pd.DataFrame:
-    table = _as_frame(X).infer_objects()
+    table = pandas_frame(X).infer_objects()
     if table.columns.has_duplicates:
         raise UserError(f"Two columns are named {table.columns[table.columns.duplicated()][0]!r}. Rename one.")
     return table

@@ -13,7 +13,7 @@ from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench.harness.data.non_iid import NonIidHandling
 from gistbench.harness.data.records import array_checksum, digest_of
 from gistbench.harness.data.splits import Split
-from gistbench.tables.cleaning import standard_table
+from gistbench.tables.standard import standard_table
 
 
 @dataclass(frozen=True, eq=False)

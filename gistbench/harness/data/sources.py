@@ -19,7 +19,7 @@ from gistbench.harness.data.non_iid import NonIidHandling
 from gistbench.harness.data.records import DamagedFileError, read_record, write_record
 from gistbench.harness.data.splits import Split
 from gistbench.harness.data.suite import Reader, Suite
-from gistbench.tables.cleaning import standard_table
+from gistbench.tables.standard import standard_table
 
 logger = logging.getLogger(__name__)
 

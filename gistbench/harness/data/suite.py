@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import norm
-from sklearn.metrics import roc_auc_score
 
 from gistbench._errors import UserError
 from gistbench._targets import CLASSES, QUANTITY, TASK_NAMES, TargetKind, even_levels
@@ -45,6 +43,9 @@ class ScoringRule:
 
     def error(self, y: np.ndarray, probabilities: np.ndarray) -> float:
         """`y` holds column positions of `probabilities`."""
+        # Here, since `report` and `fetch` read suites too, and would spend a third of their time on this import.
+        from sklearn.metrics import roc_auc_score
+
         if probabilities.shape[1] > 2:
             return self.log_loss(y, probabilities)
         if len(np.unique(y)) < 2:
@@ -73,6 +74,8 @@ class QuantityRule(ScoringRule):
         return {"crps": 2 * float(pinball.mean()), "coverage": float(np.mean((above_low >= 0) & (above_high <= 0)))}
 
     def error(self, y: np.ndarray, predicted: np.ndarray) -> float:
+        from scipy.linalg import norm
+
         # Unlike a mean of squares, this norm neither overflows nor underflows, whatever the units.
         return float(norm(y - predicted[:, 0]) / np.sqrt(len(y)))
 

@@ -26,7 +26,8 @@ from gistbench._targets import CLASSES, QUANTITY, TASK_NAMES, TargetKind
 from gistbench._user_code import UserCode, syntax_nodes
 from gistbench.harness.methods.hardware import resolve_device
 from gistbench.harness.methods.method import SEED, Method, Options, installed_versions, pipeline
-from gistbench.tables.cleaning import ColumnCleaner, standard_table
+from gistbench.tables.cleaning import ColumnCleaner
+from gistbench.tables.standard import standard_table
 
 # Part of the key of every factory's result: raise it when what a classifier is given changes.
 CONTRACT_VERSION = 1

@@ -21,9 +21,10 @@ from gistbench.harness.data.suites.own_table import N_FOLDS, labelled_rows, with
 from gistbench.harness.methods.method import Method
 from gistbench.harness.methods.pretrained import Pretrained
 from gistbench.harness.running.evaluation import PREDICTORS, fit_seeded, prepare_tables
-from gistbench.tables.cleaning import ColumnCleaner, standard_table
+from gistbench.tables.cleaning import ColumnCleaner
 from gistbench.tables.copies import copy_sets
 from gistbench.tables.notation import is_number
+from gistbench.tables.standard import standard_table
 from gistbench.tables.table import TableFile, check_new_rows, find_column, read_file
 
 logger = logging.getLogger(__name__)

@@ -15,9 +15,9 @@ from gistbench._targets import CLASSES, QUANTITY, TargetKind
 from gistbench.harness.data.dataset import ENCODERS, Dataset
 from gistbench.harness.data.splits import Split, grouped_folds, stratified_folds, temporal_folds
 from gistbench.harness.data.suite import FLOAT32_SCORING, Suite
-from gistbench.tables.cleaning import standard_table
 from gistbench.tables.copies import copy_sets, twin_sets
 from gistbench.tables.identifiers import numbers_the_rows
+from gistbench.tables.standard import standard_table
 from gistbench.tables.table import find_column
 from gistbench.tables.targets import FEW_CLASSES, is_plainly_quantity
 

@@ -4,6 +4,7 @@ Those whose target is a quantity are in its subfolder `regression`.
 """
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ def packaged_suite(name: str, folder: Path, n_splits: int, split: Callable[[np.n
     of_classes, of_quantities = _files_in(folder), _files_in(folder / "regression")
     files = of_classes | of_quantities
 
+    # The tables are small, and a run asks for each three times.
+    @cache
     def read(dataset: str) -> Dataset:
         # The default parser of pandas 2 may be off in the last bit of a float, which would reach the digest.
         table = pd.read_csv(files[dataset], engine="pyarrow", keep_default_na=False, na_values=[""])

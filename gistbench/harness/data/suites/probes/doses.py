@@ -7,7 +7,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from gistbench.harness.data.suites.probes.sample import Draws, Sample
 
@@ -71,7 +70,7 @@ def imbalance(sample: Sample, factor: int, draws: Draws) -> Sample:
 
 def many_levels(sample: Sample, n_levels: int, draws: Draws) -> Sample:
     """Each column is cut into categories of about equal size, whose names say nothing of their order."""
-    ranges = (rankdata(sample.X, "min", axis=0).astype(int) - 1) * n_levels // len(sample.X)
+    ranges = (pd.DataFrame(sample.X).rank(method="min").to_numpy(int) - 1) * n_levels // len(sample.X)
     names = draws.order("names", sample.X.shape[1], n_levels).T
     return replace(sample, X=np.take_along_axis(names, ranges, axis=0), is_categorical=True)
 
