@@ -1,17 +1,20 @@
 """From a text file, or any list of rows, to a frame of untyped cells, whose index says which line each row is."""
 
 import csv
-import io
 import logging
 import re
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice, pairwise
+from functools import cache
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
 
 from gistbench._errors import UserError
 from gistbench.tables.notation import is_date
@@ -28,7 +31,7 @@ _QUOTED_NAMES = re.compile(r'"[^"\n]*"(( +"[^"\n]*")+ *$|\n"[^"\n]*" [^,;|\s])',
 _OTHER_LAYOUT = ", or give --sep or --header-line"
 
 # A line's number, and its cells.
-Row = tuple[int, list[Any]]
+Row = tuple[int, Sequence[Any]]
 
 
 def read_text(path: Path, encoding: str) -> str:
@@ -54,6 +57,10 @@ def text_cells(
         text = text.replace('\\"', '""')
     if sep == " ":  # Nor does it put quotes around a date with its time.
         text = re.sub(r"(?<=\d{4}-\d\d-\d\d) (?=\d\d:\d\d)", "T", text)
+    if header_line in (None, 1) and sep in SEPARATORS and (grid := _even_grid(text, sep)) is not None:
+        is_filled = len(grid) > 1 and grid[0, -1] and (grid[grid[:, 0] == ""] != "").any(axis=1).all()
+        if is_filled and (header_line or find_header([*enumerate(grid[:SAMPLE_ROWS].tolist())]) == 0):
+            return _named(path, grid[1:], np.arange(2, len(grid) + 1), grid[0].tolist(), top=1)
     try:
         rows = list(_text_rows(text, sep, header_line, strict=True))
     except csv.Error as error:
@@ -61,11 +68,35 @@ def text_cells(
     if _has_row_names([cells for _, cells in rows if cells], sep, is_quoted=text.startswith('"')):
         header_line, header = next(row for row in rows if row[1])
         logger.info("%s: each row has one cell more than the header, so its first is taken for its name.", path)
-        header.insert(0, "")
+        rows = [(line, ("", *cells) if cells is header else cells) for line, cells in rows]
     return as_frame(path, rows, header_line, keep_blank, remedy)
 
 
-def _has_row_names(rows: list[list[str]], sep: str, is_quoted: bool) -> bool:
+def _even_grid(text: str, sep: str) -> np.ndarray | None:
+    """The cells, if every line is a row of one width with plain quotes. Arrow cuts them faster, but names no lines."""
+    bare = re.sub(rf'"(?<![^{sep}\n]")[^"\n]*"(?![^{sep}\n])', "", text) if '"' in text else text
+    if '"' in bare:
+        return None
+    types = {str(number): pa.string() for number in range(bare.count(sep, 0, bare.find("\n")) + 1)}
+    try:
+        table = arrow_csv.read_csv(
+            pa.py_buffer(text.encode()),
+            arrow_csv.ReadOptions(use_threads=False, column_names=list(types)),
+            arrow_csv.ParseOptions(delimiter=sep, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(column_types=types),
+        )
+    except ValueError:
+        return None
+    grid = np.empty(table.shape, object, order="F")
+    for number, column in enumerate(table.columns):
+        coded = column.combine_chunks().dictionary_encode()
+        grid[:, number] = np.array([*map(str.strip, coded.dictionary.to_numpy(False))], object)[
+            coded.indices.to_numpy()
+        ]
+    return grid
+
+
+def _has_row_names(rows: list[Sequence[str]], sep: str, is_quoted: bool) -> bool:
     """As R writes them: distinct, and with no cell of their own in the header."""
     header, *body = rows or [[]]
     if not body or any(len(cells) != len(header) + 1 for cells in body) or not any(cells[-1] for cells in body):
@@ -103,19 +134,21 @@ def read_named_cells(path: Path, needing: Sequence[str], spelling: Callable[[str
 def _text_rows(text: str, sep: str, first_line: int | None, strict: bool) -> Iterator[Row]:
     # What is above the header need not be valid CSV.
     line = n_skipped = (first_line or 1) - 1
-    lines = islice(io.StringIO(text), n_skipped, None)
+    lines = islice(map(re.Match.group, re.finditer(".*\n|.+", text)), n_skipped, None)
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader = csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
+    # Equal cells become one object, and the garbage collector passes over tuples. Both count in a long file.
+    stripped = cache(str.strip)
     try:
         for cells in reader:
             line = n_skipped + reader.line_num
-            yield line, [*map(str.strip, cells)]
+            yield line, tuple(map(stripped, cells))
     except csv.Error as error:
         if strict:
             raise csv.Error(f"after line {line}: {error}") from error
 
 
-def n_filled(cells: list[Any]) -> int:
+def n_filled(cells: Sequence[Any]) -> int:
     return len(cells) - cells.count("")
 
 
@@ -142,7 +175,7 @@ def find_separator(path: Path, text: str, header_line: int | None) -> str:
     return best
 
 
-def as_frame(path: Path, rows: list[Row], header_line: int | None, keep_blank: bool, remedy: str) -> pd.DataFrame:
+def as_frame(path: Path, rows: Sequence[Row], header_line: int | None, keep_blank: bool, remedy: str) -> pd.DataFrame:
     filled = [row for row in rows if n_filled(row[1])]
     if len(filled) < 2:
         raise UserError(f"{path} needs a header and at least one row below it.")
@@ -152,7 +185,7 @@ def as_frame(path: Path, rows: list[Row], header_line: int | None, keep_blank: b
         logger.info("%s: took line %d for the header and left out what is above.", path, top)
     width = max(number for number, name in enumerate(header, 1) if name != "")
     for line, cells in body:
-        if len(cells) < width or n_filled(cells[width:]):
+        if len(cells) != width and (len(cells) < width or n_filled(cells[width:])):
             if cells[width:] == header[1:] and width > 1:
                 remedy = ": the header follows a row there, as when files are joined without a line break"
             raise UserError(
@@ -166,8 +199,12 @@ def as_frame(path: Path, rows: list[Row], header_line: int | None, keep_blank: b
             for line, cells in rows
             if line > top and (len(cells) > 1 or n_filled(cells) or (width == 1 and (cells or line < body[-1][0])))
         ]
-    index = pd.Index([line for line, _ in body], name="line")
-    table = pd.DataFrame([cells[:width] for _, cells in body], index, list(map(str, header[:width])), dtype=object)
+    grid = np.fromiter(chain.from_iterable(cells[:width] for _, cells in body), object, len(body) * width)
+    return _named(path, grid.reshape(-1, width), np.array([line for line, _ in body], np.int64), header[:width], top)
+
+
+def _named(path: Path, grid: np.ndarray, lines: np.ndarray, header: Sequence[Any], top: int) -> pd.DataFrame:
+    table = pd.DataFrame(grid, pd.Index(lines, name="line"), list(map(str, header)), dtype=object, copy=False)
     table.attrs["header_line"] = top
     for number, name in enumerate(table.columns):
         if not name and (table.iloc[:, number] != "").any() and not (number == 0 and _counts_rows(table.iloc[:, 0])):
@@ -184,7 +221,7 @@ def _counts_rows(cells: pd.Series) -> bool:
     return cells.is_unique and all(str(cell).isdecimal() for cell in cells)
 
 
-def find_header(rows: list[Row]) -> int:
+def find_header(rows: Sequence[Row]) -> int:
     """Titles and notes fill few cells. The header is the first row with more than half as many as is usual."""
     counts = [n_filled(cells) for _, cells in rows[:SAMPLE_ROWS]]
     usual = statistics.median_high(counts)
@@ -194,5 +231,5 @@ def find_header(rows: list[Row]) -> int:
     return first + (len(widths) == 3 and widths[0] < widths[1] == widths[2] and is_all_names(rows[first + 1][1]))
 
 
-def is_all_names(cells: list[Any]) -> bool:
+def is_all_names(cells: Sequence[Any]) -> bool:
     return all(re.search(r"[^\W\d]", str(cell)) for cell in cells)

@@ -40,11 +40,15 @@ def _number_pattern(decimal: str, group: str) -> re.Pattern:
 
 
 _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_ONES = str.maketrans("23456789", "11111111")
 
 
 def possible_marks(values: Collection[str]) -> str:
     """The decimal marks under which every value is a number: none, one or both."""
-    return "".join(mark for mark, pattern in _NUMBERS.items() if all(map(pattern.fullmatch, values)))
+    # The patterns tell only 0 from the other digits, so a long column has few shapes to try.
+    masked = "\0".join(values).translate(_ONES).split("\0")
+    shapes = set(masked if len(masked) == len(values) else values)
+    return "".join(mark for mark, pattern in _NUMBERS.items() if all(map(pattern.fullmatch, shapes)))
 
 
 def is_number(value: str) -> bool:

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 # A column's kind is judged from so many rows, and from no fewer than the second.
 SAMPLE_ROWS, FEWEST_ROWS = 200, 3
 MOST_SUMMARY_ROWS = 4
+_ANY_GAP = GAPS | GAPS_AMONG_NUMBERS
 SUMMARY = re.compile(r"((?P<sum>(grand |sub-?)?totals?|sum|summe|gesamt|totale)|average|mean|median):?", re.IGNORECASE)
 
 
@@ -177,7 +178,7 @@ def _is_header(cells: pd.DataFrame) -> pd.Series:
 
 def _is_measured(column: pd.Series) -> bool:
     values = _values(column)
-    return bool(values) and all(map(_is_measure, values))
+    return bool(values and (possible_marks(values) or all(map(_is_measure, values))))
 
 
 def _is_measure(cell: str) -> bool:
@@ -185,8 +186,8 @@ def _is_measure(cell: str) -> bool:
 
 
 def _is_gap(cell: str) -> bool:
-    return cell.lower() in GAPS or cell.lower() in GAPS_AMONG_NUMBERS
+    return cell.lower() in _ANY_GAP
 
 
 def _values(cells: pd.Series) -> list[str]:
-    return [cell for cell in map(str, cells.tolist()) if not _is_gap(cell)]
+    return [cell for cell in map(str, cells.tolist()) if cell.lower() not in _ANY_GAP]

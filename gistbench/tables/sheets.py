@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from gistbench._errors import UserError
-from gistbench.tables.cells import Row, as_frame, find_header, is_all_names, n_filled
+from gistbench.tables.cells import as_frame, find_header, is_all_names, n_filled
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def _has_merged_cells(path: Path) -> bool:
         return any(b"mergeCell " in archive.read(name) for name in archive.namelist() if "worksheets/" in name)
 
 
-def _unmerge(rows: list[Row], ranges: list[Any], header_line: int | None) -> int | None:
+def _unmerge(rows: list[tuple[int, list[Any]]], ranges: list[Any], header_line: int | None) -> int | None:
     """Give each merged cell its range's value, in place. Returns the header's line, which is harder to find after."""
     filled = [row for row in rows if n_filled(row[1])]
     if len(filled) < 2:

@@ -148,7 +148,6 @@ def _numbers(column: WrittenColumn, marks_of_file: set[str], sep: str) -> pd.Ser
             meant = notation.parse_number(doubtful, mark)
             logger.warning("%s is read as %g. For the other reading give --decimal ,", column.place(doubtful), meant)
     parsed = np.array([notation.parse_number(value, mark) for value in column.values])
-    numbers = column.spread(parsed, column.is_value)
     if all(map(str.isdecimal, column.values)) and len(parsed):
         if parsed.max() >= 2**53:  # Long identifiers, which a float would round into one another.
             return column.spread(np.array(column.values, object), column.is_value)
@@ -157,8 +156,8 @@ def _numbers(column: WrittenColumn, marks_of_file: set[str], sep: str) -> pd.Ser
                 "%s is read as a number. If it is a spreadsheet's count of days, format the column as dates.",
                 column.place(column.values[0]),
             )
-    is_whole = len(numbers) and (numbers.abs() < 2**53).all() and (numbers % 1 == 0).all()
-    return numbers.astype(np.int64 if is_whole else np.float64)
+    is_whole = len(parsed) and column.is_value.all() and (np.abs(parsed) < 2**53).all() and (parsed % 1 == 0).all()
+    return column.spread(parsed.astype(np.int64) if is_whole else parsed, column.is_value)
 
 
 def _dates(column: WrittenColumn, possible: set[str], orders_of_file: set[str]) -> pd.Series:

@@ -3,10 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress, count
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import take
+from pandas.api.types import infer_dtype
 
 from gistbench.tables import notation
 from gistbench.tables.notation import GAPS, GAPS_AMONG_NUMBERS, is_date, plain_form
@@ -22,14 +25,20 @@ class WrittenColumn:
     known: Collection[str] | None = None
 
     def __post_init__(self) -> None:
-        self.codes, distinct = pd.factorize(self.cells.astype(str))
+        cells = self.cells.to_numpy()
+        self.codes, distinct = pd.factorize(cells if infer_dtype(cells, False) == "string" else self.cells.astype(str))
         self.distinct: list[str] = distinct.tolist()
+        self._lowered = [*map(str.lower, self.distinct)]
         self.is_word = self.is_none_of(GAPS)
         self.is_value = self.is_word & self.is_none_of(GAPS_AMONG_NUMBERS)
-        self.values = [*map(plain_form, self.kept(self.is_value))]
+        values = self.kept(self.is_value)
+        self.values = values if "".join(values).isascii() else [*map(plain_form, values)]
 
     def is_none_of(self, gaps: Collection[str]) -> np.ndarray:
-        return np.array([cell.lower() not in gaps or cell in (self.known or ()) for cell in self.distinct], bool)
+        is_other = np.ones(len(self.distinct), bool)
+        for position in compress(count(), map(gaps.__contains__, self._lowered)):
+            is_other[position] = self.distinct[position] in (self.known or ())
+        return is_other
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -37,7 +46,7 @@ class WrittenColumn:
         return np.bincount(self.codes)
 
     def kept(self, kept: np.ndarray) -> list[str]:
-        return [self.distinct[position] for position in np.flatnonzero(kept)]
+        return [*compress(self.distinct, kept.tolist())]
 
     @cached_property
     def marks(self) -> str:
@@ -66,7 +75,8 @@ class WrittenColumn:
 
     def spread(self, parsed: Iterable, kept: np.ndarray) -> pd.Series:
         """From one value for each of the `kept` distinct cells to one for each row."""
-        return pd.Series(parsed, np.flatnonzero(kept)).reindex(self.codes).reset_index(drop=True)
+        positions = np.where(kept, np.cumsum(kept) - 1, -1)[self.codes]
+        return pd.Series(take(pd.Series(parsed).values, positions, allow_fill=True))
 
     def place(self, value: str) -> str:
         code = next(code for code, cell in enumerate(self.distinct) if value in (cell, plain_form(cell)))
