@@ -1,6 +1,6 @@
 """What the formats write. A table is there twice: at full precision for programs, and as rounded text for people."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -32,7 +32,7 @@ class Table:
     caption: str = ""  # how to read it
     # (suite, who is compared) -> the splits used for them, from which the report says what was left out
     coverage: dict[tuple[str, str], Shared] = field(default_factory=dict)
-    for_paper: "Table | None" = None  # where a paper would lay it out otherwise
+    for_paper: "Callable[[], Table] | None" = None  # where a paper would lay it out otherwise
 
     @property
     def deciding_first(self) -> list[Cells]:

@@ -36,7 +36,7 @@ def to_latex(document: Document) -> str:
 
 
 def _table(table: Table) -> str:
-    table = table.for_paper or table
+    table = table.for_paper() if table.for_paper else table
     about = _escape(f"{table.title}. {table.caption}")
     comment = textwrap.fill(about, 100, initial_indent="% ", subsequent_indent="% ")
     parts = [_tabular(panel, rows) for panel in _panels(table.columns) for rows in _pages(panel)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -58,7 +59,7 @@ def paired(study: Study) -> Iterator[Table]:
         caption += _reservations(contests)
         title = titled("Paired comparison", where) + (" (partial)" if data["partial"].any() else "")
         coverage = {(each.suite, each.name): each.shared for each in contests}
-        yield Table(title, data, columns, caption, coverage, _with_scores(study, title, contests))
+        yield Table(title, data, columns, caption, coverage, partial(_with_scores, study, title, contests))
 
 
 def _with_scores(study: Study, title: str, contests: list[Contest]) -> Table:

@@ -97,6 +97,6 @@ def wins_losses_ties(shared: Shared, a: Sequence[str], b: Sequence[str]) -> tupl
 
 def win_rate_matrix(shared: Shared) -> pd.DataFrame:
     """The share of datasets on which the row's method beats the column's; ties stay in the denominator."""
-    means = shared.means.div(shared.units, axis=0)
-    rates = {rival: (means.rsub(means[rival], axis=0) > TIE).mean() for rival in means.columns}
-    return pd.DataFrame(rates).mask(np.eye(means.shape[1], dtype=bool))
+    means, methods = shared.means.div(shared.units, axis=0).to_numpy(), shared.means.columns
+    rates = {name: (rival[:, None] - means > TIE).mean(axis=0) for name, rival in zip(methods, means.T, strict=True)}
+    return pd.DataFrame(rates, methods).mask(np.eye(len(methods), dtype=bool))

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from analysis.stats.pairing import pools
 from analysis.stats.scores import DATASET, Scores, Shared, checked, unnested_tuning
@@ -102,25 +101,29 @@ def elo_ratings(ranks: pd.DataFrame) -> pd.DataFrame:
     Where some methods never lose to the rest, be it only in a few resamples, the likelihood has no maximum, and the
     figure is the penalty's. So each must stay put under another penalty.
     """
-    ratings, check = (_penalised_elo(ranks, ridge) for ridge in (_RIDGE, 10 * _RIDGE))
+    n_datasets, n_methods = ranks.shape
+    # Every pair meets on every split, so the likelihood needs only each method's wins, which its rank gives.
+    wins = n_methods - ranks.to_numpy()
+    totals = [wins.sum(axis=0)]
+    fits = [_fit(totals[0], n_datasets, np.zeros(n_methods), _RIDGE)]
+    if n_datasets >= FEWEST_FOR_ELO and n_methods > 1:
+        draws = np.random.default_rng(0).multinomial(n_datasets, np.full(n_datasets, 1 / n_datasets), _RESAMPLES)
+        totals += list(draws @ wins)
+    # So many wins mean about the same strength in a resample, which leaves Newton's method few steps to take.
+    curve = np.sort(totals[0]), np.sort(fits[0])
+    fits += [_fit(total, n_datasets, np.interp(total, *curve), _RIDGE) for total in totals[1:]]
+    refits = [_fit(total, n_datasets, fit, 10 * _RIDGE) for total, fit in zip(totals, fits, strict=True)]
+    ratings, check = (_ratings(ranks.columns, *each) for each in (fits, refits))
     is_firm = np.abs(ratings - check) < _FIRM_POINTS
     is_firm[1:] = is_firm.all(axis=0)
     return pd.DataFrame(np.where(is_firm, ratings, np.nan).T, ranks.columns, ["elo", "elo_low", "elo_high"])
 
 
-def _penalised_elo(ranks: pd.DataFrame, ridge: float) -> np.ndarray:
-    """Every pair meets on every split, so the likelihood needs only each method's wins, which its rank gives."""
-    n_datasets, n_methods = ranks.shape
-    wins = n_methods - ranks.to_numpy()
-    strength = _fit(wins.sum(axis=0), n_datasets, np.zeros(n_methods), ridge)
-    bounds = np.full((2, n_methods), np.nan)
-    if n_datasets >= FEWEST_FOR_ELO and n_methods > 1:
-        draws = np.random.default_rng(0).multinomial(n_datasets, np.full(n_datasets, 1 / n_datasets), _RESAMPLES)
-        fits = [_fit(total, n_datasets, strength, ridge) for total in draws @ wins]
-        bounds = np.quantile(fits, [0.025, 0.975], axis=0)
+def _ratings(methods: pd.Index, strength: np.ndarray, *resampled: np.ndarray) -> np.ndarray:
+    bounds = np.quantile(resampled, [0.025, 0.975], axis=0) if resampled else np.full((2, len(methods)), np.nan)
     # Anchoring after the bootstrap keeps the anchor's own uncertainty out of everybody else's interval.
-    anchor = anchor_of(ranks.columns)
-    origin = strength[ranks.columns.get_loc(anchor)] if anchor else 0.0
+    anchor = anchor_of(methods)
+    origin = strength[methods.get_loc(anchor)] if anchor else 0.0
     return _BASE_RATING + _POINTS_PER_LOGIT * (np.vstack([strength, bounds]) - origin)
 
 
@@ -130,14 +133,16 @@ def anchor_of(methods: pd.Index) -> str | None:
 
 def _fit(wins: np.ndarray, meetings: int, start: np.ndarray, ridge: float) -> np.ndarray:
     """Newton's method on log strengths, centred on zero. A general optimiser is too slow to run 200 times."""
-    strength = start.copy()
+    strength = start - start.mean()
     for _ in range(500):
-        beats = expit(strength[:, None] - strength)
+        # Several times as fast as scipy's expit.
+        with np.errstate(over="ignore"):
+            beats = 1 / (1 + np.exp(strength - strength[:, None]))
         gradient = wins - meetings * (beats.sum(axis=1) - 0.5) - ridge * strength
-        spread = meetings * beats * beats.T
+        curvature = -meetings * beats * beats.T
+        curvature[np.diag_indices(len(wins))] += ridge - curvature.sum(axis=1)
         # The constant term pins the mean, along which the likelihood is flat.
-        curvature = np.diag(spread.sum(axis=1) + ridge) - spread + 1
-        step = np.linalg.solve(curvature, gradient)
+        step = np.linalg.solve(curvature + 1, gradient)
         longest = np.abs(step).max()
         # A full step overshoots where one method nearly always wins.
         strength += step / max(1.0, longest)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy
-from scipy.special import entr
 
 from analysis.stats.variants import Identity
 from analysis.wording import counted, listed
@@ -45,8 +44,10 @@ def checked(results: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     if rows.empty:
         raise UserError("The results hold only imputed scores, which are never used. Give some that were measured.")
 
-    texts = {name: object for name, kind in COLUMNS.items() if kind is str}
-    rows = rows.reindex(columns=list(COLUMNS)).astype(texts | {"dataset": str, "method": str, "fold": int})
+    types = {name: object if kind is str else float for name, kind in COLUMNS.items()}
+    types |= {"dataset": str, "method": str, "fold": int}
+    gaps = {kind: pd.Series(np.nan, rows.index, kind) for kind in (object, float)}
+    rows = pd.DataFrame({name: rows[name].astype(kind) if name in rows else gaps[kind] for name, kind in types.items()})
     rows["suite"] = rows["suite"].where(rows["suite"].notna(), UNNAMED_SUITE).astype(str)
     # These two can only be seen once all sources are together.
     refuse(place, rows["fold"], rows.duplicated([*SPLIT, "method"]), "there once for a method and dataset")
@@ -81,6 +82,9 @@ def unnested_tuning(rows: pd.DataFrame) -> list[str]:
 
 def in_log_loss(rows: pd.DataFrame) -> pd.DataFrame:
     """Checked rows with log loss as the error of binary splits too. Scores that lack it are dropped."""
+    # Here, since a leaderboard would take as long to import it as to do its work.
+    from scipy.special import entr
+
     is_binary = rows["problem_type"] == "binary"
     error = rows["metric_error"].mask(is_binary & rows["metric_error"].notna(), rows["log_loss"])
     entropy = entr(rows["minority_share"]) + entr(1 - rows["minority_share"])
@@ -109,8 +113,8 @@ class Shared:
 
     def means_of(self, measure: str) -> pd.DataFrame:
         """Like `means`, for a column beside the error. A gap on any split leaves one for the dataset."""
-        values = self.splits_of(measure)
-        return values.groupby(level=DATASET).mean().mask(values.isna().groupby(level=DATASET).any())
+        by_dataset = self.splits_of(measure).groupby(level=DATASET)
+        return by_dataset.mean().where(by_dataset.count().eq(by_dataset.size(), axis=0))
 
     @cached_property
     def units(self) -> pd.Series:
@@ -171,9 +175,12 @@ class Shared:
     def pooled(self, pools: Mapping[str, Sequence[str]]) -> "Shared":
         """With the mean of each pool's methods as one method."""
 
+        places = {name: [*map(self.errors.columns.get_loc, runs)] for name, runs in pools.items()}
+
         def pool(table: pd.DataFrame) -> pd.DataFrame:
+            values = table.to_numpy()
             # Taken around the first, a mean of equal scores is that score to the last bit, so ties stay ties.
-            parts = {name: table[list(runs)].to_numpy() for name, runs in pools.items()}
+            parts = {name: values[:, columns] for name, columns in places.items()}
             means = {name: part[:, 0] + (part - part[:, :1]).mean(axis=1) for name, part in parts.items()}
             return pd.DataFrame(means, table.index).rename_axis(columns="method")
 
@@ -194,6 +201,7 @@ class Scores:
 
     def __init__(self, rows: pd.DataFrame) -> None:
         self.rows = rows
+        self._found: dict[tuple[str, ...], Shared] = {}
         by_method, by_dataset = rows.groupby("method"), rows.groupby(DATASET)
         self.methods, self.models = by_method[_ABOUT_METHODS].first(), identities(rows)
         self.scoring_seconds = by_method[["time_train_s", "time_infer_s"]].sum().sum(axis=1).to_dict()
@@ -217,7 +225,12 @@ class Scores:
         self._asked = asked["stated"].fillna(asked["reached"]).unstack("method")
 
     def shared(self, methods: Iterable[str]) -> Shared:
-        methods = list(dict.fromkeys(methods))
+        """The tables of a report ask for the same few sets many times."""
+        if (key := tuple(dict.fromkeys(methods))) not in self._found:
+            self._found[key] = self._find_shared(list(key))
+        return self._found[key]
+
+    def _find_shared(self, methods: list[str]) -> Shared:
         asked = self._asked[methods].dropna(how="all")
         limit = asked.min(axis=1)
         tried = self._tried[methods]
@@ -257,6 +270,8 @@ class Scores:
         clashes = {}
         for name, mark in marks.items():
             differs = (mark.max(axis=1) > mark.min(axis=1)) & (is_unmarked.any(axis=1) | (name == "task"))
+            if not differs.any():
+                continue
             for split, row in mark[differs].groupby(level=DATASET).head(1).iterrows():
                 first, *others = (listed(group.index) for _, group in row.groupby(row, sort=False))
                 clashes[split[:2]] = f"{first} saw other data or splits than {' or '.join(others)}"
