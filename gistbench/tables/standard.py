@@ -27,4 +27,6 @@ def _standard_column(column: pd.Series) -> pd.Series:
         return pd.to_datetime(column, utc=True).dt.tz_localize(None).dt.as_unit("us")
     if kind in ("timedelta64", "timedelta"):
         return pd.to_timedelta(column).dt.total_seconds()
-    return column.astype(str).astype(object).where(column.notna(), np.nan)
+    # Equal words become one object, which is stored, hashed and sent to a worker once.
+    codes, words = pd.factorize(column.astype(str).where(column.notna()))
+    return pd.Series(np.array([*words.tolist(), np.nan], object)[codes], dtype=object)
