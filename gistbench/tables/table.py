@@ -71,7 +71,7 @@ def read_table(
     -------
     DataFrame
         Columns hold numbers, booleans, dates, times since midnight or strings, with NaN for gaps. Parquet and ARFF
-        keep their own types.
+        keep their own types, except in the columns of `text`.
 
     Notes
     -----
@@ -122,12 +122,18 @@ def read_file(
         raise UserError(f"letter_case must be 'keep' or 'ignore'; got {letter_case!r}.")
     typed = partial(type_columns, file, decimal=decimal, date_order=date_order, letter_case=letter_case, kind=kind)
 
+    def text_columns(table: pd.DataFrame) -> set[str]:
+        # New rows need not have every column that the flag names for the training file.
+        return {find_column(table, name, "--text") for name in text if like is None or _fitting(table, name)}
+
     def declared(values: pd.DataFrame, cells: pd.DataFrame) -> TableFile:
         """For a file that says its columns' types itself. Only a quantity that it holds as text is read further."""
         places = pd.RangeIndex(1, len(values) + 1, name="row")
         values, cells = _blanked(_named_like(values, like), missing, np.nan), _named_like(cells, like).set_axis(places)
-        if target and kind != CLASSES:
-            labels = values[name := find_column(values, target, "--target")]
+        for name in (as_text := text_columns(values)):
+            values[name] = _words(cells[name]).where(values[name].notna())
+        if target and kind != CLASSES and (name := find_column(values, target, "--target")) not in as_text:
+            labels = values[name]
             if labels.dtype.kind == "O" and (kind or labels.dtype != "category"):
                 written = labels.astype(object).where(labels.notna(), "").set_axis(places).to_frame()
                 if kind or is_quantity(WrittenColumn(file, written[name])):
@@ -138,7 +144,7 @@ def read_file(
     if (suffix := file.suffix.lower()) in (".parquet", ".pq"):
         # Beside a gap, whole numbers become floats, which is no way to copy an identifier.
         values = read_parquet(file)
-        return declared(values, read_parquet(file, dtype_backend="numpy_nullable") if to_predict else values)
+        return declared(values, read_parquet(file, dtype_backend="numpy_nullable") if to_predict or text else values)
     if suffix in (".xlsx", ".xlsm"):
         cells, sep = sheet_cells(file, sheet, header_line, to_predict), "\t"
     elif IS_ARFF.match(content := read_text(file, encoding)) or suffix == ".arff":
@@ -150,8 +156,7 @@ def read_file(
     cells = _named_like(cells, like)
     if not header_line and (like is None or not any(name in like for name in cells)):
         refuse_missing_header(file, cells, cells.attrs["header_line"])
-    # New rows need not have every column that the flag names for the training file.
-    as_text = {find_column(cells, name, "--text") for name in text if like is None or _fitting(cells, name)}
+    as_text = text_columns(cells)
     rows = data_rows(file, _blanked(cells, missing, ""), like, as_text)
     verbatim = {_fitting(cells, name) or "" for name in drop}
     if to_predict and like is not None:
@@ -225,6 +230,12 @@ def _named_like(table: pd.DataFrame, like: pd.DataFrame | None) -> pd.DataFrame:
         return table
     found = {_fitting(table, name): name for name in map(str, like.columns)}
     return table.rename(columns={old: new for old, new in found.items() if old not in like})
+
+
+def _words(cells: pd.Series) -> pd.Series:
+    """A whole number is one word, whether its file stores it as an integer or as a float."""
+    ending = ".0" if cells.dtype.kind == "f" else ""
+    return pd.Series([str(cell).removesuffix(ending) for cell in cells])
 
 
 def _blanked(cells: pd.DataFrame, missing: Sequence[str], gap: str | float) -> pd.DataFrame:

@@ -1,9 +1,12 @@
 """A file gives the clean table, or a message that names the cause."""
 
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +14,7 @@ from pandas.testing import assert_frame_equal
 
 from gistbench import read_table
 from gistbench._errors import UserError
+from gistbench.tables.cells import text_cells
 
 HEADER = "id,weight,dose,town,ill\n"
 ROWS = "".join(f"p{n},{60 + n}.5,{n % 3 + 1},{['Zürich', 'Lyon'][n % 2]},{['no', 'yes'][n < 4]}\n" for n in range(8))
@@ -254,3 +258,42 @@ def test_sparse_arff_is_filled_with_zeros_and_first_levels():
 def test_broken_arff_is_refused_with_its_cause(text, message):
     with pytest.raises(UserError, match=message):
         read(text, "t.arff")
+
+
+def test_parquet_columns_can_be_read_as_text():
+    codes = pa.array([2**53 + 1, None, -9, 7])
+    pq.write_table(pa.table({"code": codes, "dose": [1.0, 1.5, None, 10.0], "n": [1, 2, 3, 4]}), "t.parquet")
+    table = read_table("t.parquet", text=["Code", "dose"], missing="-9").fillna("gap")
+    words = {"code": [str(2**53 + 1), "gap", "gap", "7"], "dose": ["1", "1.5", "gap", "10"]}
+    assert table.to_dict("list") == words | {"n": [1, 2, 3, 4]}
+    with pytest.raises(UserError, match="no column 'cod' for --text"):
+        read_table("t.parquet", text="cod")
+
+
+def test_an_arff_target_in_text_is_no_quantity():
+    labels = [*map(str, range(100, 130))]
+    Path("t.arff").write_text("@relation r\n@attribute y numeric\n@data\n" + "\n".join(labels))
+    assert read_table("t.arff", text="y", target="y")["y"].tolist() == labels
+
+
+CELLS = st.sampled_from(
+    ["a", "b", "1", "2.5", "", " ", " é\xa0", '"x"', '"x;,|"', '" "', '"a""b"', ' "c"', '"d\ne"', 'f"']
+)
+
+
+@given(
+    st.integers(1, 3).flatmap(lambda width: st.lists(st.lists(CELLS, min_size=width, max_size=width), max_size=4)),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["", "\n", "\n\n", "\nz"]),
+    st.booleans(),
+)
+def test_arrow_cuts_a_file_as_the_csv_module_does(rows, sep, ending, keep_blank):
+    def outcome():
+        try:
+            return text_cells(Path("t.csv"), "\n".join(map(sep.join, rows)) + ending, sep, None, keep_blank).to_dict()
+        except UserError as error:
+            return str(error)
+
+    with patch("gistbench.tables.cells._even_grid", return_value=None):
+        expected = outcome()
+    assert outcome() == expected
