@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from itertools import accumulate
+from dataclasses import replace
 
 from analysis.report.document import Cells, Document, Table
 from analysis.wording import printable
@@ -28,6 +28,7 @@ _LINE_LETTERS = 96  # about how many fit across 5.5 inches in \footnotesize
 _LONGEST_UNWRAPPED = 36
 # A tabular cannot break across pages.
 _MOST_LINES = 45
+_LONGEST_CELL = _LONGEST_UNWRAPPED * _MOST_LINES // 3
 _BETWEEN = "\n\\medskip\n"
 
 
@@ -39,8 +40,25 @@ def _table(table: Table) -> str:
     table = table.for_paper() if table.for_paper else table
     about = _escape(f"{table.title}. {table.caption}")
     comment = textwrap.fill(about, 100, initial_indent="% ", subsequent_indent="% ")
-    parts = [_tabular(panel, rows) for panel in _panels(table.columns) for rows in _pages(panel)]
+    parts = [_tabular(panel, rows) for panel in _panels(_continued(table.columns)) for rows in _pages(panel)]
     return f"{comment}\n" + _BETWEEN.join(parts)
+
+
+def _continued(columns: list[Cells]) -> list[Cells]:
+    """A cell that could be taller than the page goes on in further rows, between which the table can break."""
+    parts = [
+        [textwrap.wrap(cell, _LONGEST_CELL) if len(cell) > _LONGEST_CELL else [cell] for cell in column.cells]
+        for column in columns
+    ]
+    places = [(row, n) for row, cells in enumerate(zip(*parts, strict=True)) for n in range(max(map(len, cells)))]
+    return [
+        replace(
+            column,
+            cells=["".join(cut[row][n : n + 1]) for row, n in places],
+            best=frozenset(places.index((row, 0)) for row in column.best),
+        )
+        for column, cut in zip(columns, parts, strict=True)
+    ]
 
 
 def _width(column: Cells) -> int:
@@ -58,13 +76,16 @@ def _panels(columns: list[Cells]) -> list[list[Cells]]:
 
 
 def _pages(columns: list[Cells]) -> list[list[int]]:
-    pages: dict[int, list[int]] = {}
-    heights = (
-        1 + max(map(len, cells)) // _LONGEST_UNWRAPPED for cells in zip(*(each.cells for each in columns), strict=True)
-    )
-    for row, lines in enumerate(accumulate(heights)):
-        pages.setdefault((lines - 1) // _MOST_LINES, []).append(row)
-    return list(pages.values()) or [[]]
+    pages: list[list[int]] = [[]]
+    used = 0
+    for row, cells in enumerate(zip(*(each.cells for each in columns), strict=True)):
+        height = 1 + max(map(len, cells)) // _LONGEST_UNWRAPPED
+        if used + height > _MOST_LINES:
+            pages.append([])
+            used = 0
+        pages[-1].append(row)
+        used += height
+    return pages
 
 
 def _tabular(columns: list[Cells], rows: list[int]) -> str:
@@ -93,7 +114,9 @@ def _cell(column: Cells, row: int) -> str:
 def _wrapped(text: str) -> str:
     if len(text) <= _LONGEST_UNWRAPPED:
         return _escape(text)
-    return rf"\parbox[t]{{{_LONGEST_UNWRAPPED / 2:g}em}}{{\raggedright {_escape(text)}\strut}}"
+    # A checksum or a path has no space to break at.
+    breakable = r"\allowbreak{}".join(map(_escape, re.findall(r".*?\S{30}(?=\S)|.+", text, re.DOTALL)))
+    return rf"\parbox[t]{{{_LONGEST_UNWRAPPED / 2:g}em}}{{\raggedright {breakable}\strut}}"
 
 
 def _escape(text: str) -> str:

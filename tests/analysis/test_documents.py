@@ -1,5 +1,6 @@
 """Markdown, LaTeX, HTML and figures, read back by the programs that people open them with."""
 
+import json
 import math
 import os
 import re
@@ -44,15 +45,26 @@ def test_names_stay_text_in_markdown(awkward):
     assert set(NAMES) <= {"".join(part.content for part in run) for run in runs}
 
 
-def test_latex_compiles_and_names_stay_text(awkward, tmp_path):
-    (tmp_path / "tables.tex").write_text(to_latex(awkward), encoding="utf-8")
+def typeset(document, tmp_path):
+    (tmp_path / "tables.tex").write_text(to_latex(document), encoding="utf-8")
     preamble = r"\documentclass{article}\usepackage{booktabs}\setlength{\textwidth}{5.5in}"
     (tmp_path / "report.tex").write_text(preamble + r"\begin{document}\input{tables}\end{document}")
     command = [needs("pdflatex"), "-interaction=nonstopmode", "-halt-on-error", "report.tex"]
     compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", check=False)
     assert compiled.returncode == 0, compiled.stdout[-2000:]
-    assert "Overfull \\hbox" not in compiled.stdout
-    printed = subprocess.check_output([needs("pdftotext"), "report.pdf", "-"], cwd=tmp_path, encoding="utf-8")
+    assert "Overfull" not in compiled.stdout
+    return subprocess.check_output([needs("pdftotext"), "report.pdf", "-"], cwd=tmp_path, encoding="utf-8")
+
+
+def test_a_long_provenance_goes_on_over_pages(simulate, tmp_path):
+    facts = {f"setting{number}": number if number else "0f" * 64 for number in range(400)}
+    results = simulate({"a": {"provenance": json.dumps(facts)}, "b": {}}, n_datasets=2, n_folds=1)
+    printed = typeset(build_report(Study(results), ["provenance"]), tmp_path)
+    assert re.findall(r"setting\d+", printed) == list(facts)
+
+
+def test_latex_compiles_and_names_stay_text(awkward, tmp_path):
+    printed = typeset(awkward, tmp_path)
     assert all(name in printed for name in ["<b>", "b&c", "=1+1", r"$\frac{$ 100% #1", "[x|y] *z*", "--</td>"])
 
 
