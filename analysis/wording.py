@@ -1,7 +1,8 @@
 """Numbers and lists as they appear in sentences and cells."""
 
 import math
-from collections.abc import Iterable
+
+from gistbench._lists import listed as listed
 
 BLANK = "-"
 # Two or three datasets can put the end of an interval at billions of percent, whose digits say nothing.
@@ -10,12 +11,6 @@ _LARGEST_PERCENT = 999
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(names: Iterable[str], most: int = 4) -> str:
-    """The first few names, and how many more there are."""
-    every = list(names)
-    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
 
 
 def spanned(least: object, most: object) -> str:

@@ -12,6 +12,7 @@ from pandas.api.typing import DataFrameGroupBy
 from analysis.stats.variants import Identity
 from analysis.wording import counted, listed
 from gistbench._errors import UserError
+from gistbench._lists import MOST_DATASETS
 from gistbench.tables.results_frame import COLUMNS, REQUIRED, SIZES, checked_rows, refuse, task_digests
 
 DATASET = ["suite", "dataset"]
@@ -153,9 +154,9 @@ class Shared:
         return bool(self.shortfall or self.limited_by or len(self.left_out))
 
     def omissions(self) -> list[str]:
-        """Sentences that name every dataset left out, and why."""
+        """Sentences that name the datasets left out, and why."""
         notes = [
-            f"Left out {', '.join(group.index.get_level_values('dataset'))}: {reason}."
+            f"Left out {listed(group.index.get_level_values('dataset'), MOST_DATASETS)}: {reason}."
             for reason, group in self.left_out.groupby(self.left_out, sort=False)
         ]
         if self.limited_by:

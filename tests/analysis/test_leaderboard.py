@@ -109,6 +109,12 @@ def test_an_incomplete_dataset_is_left_out_and_named(frame, caplog, gap, reason)
     assert caplog.messages == [f"Left out y: {reason}."]
 
 
+def test_hundreds_of_datasets_are_not_all_named(frame, caplog):
+    errors = {f"table-{number:03}": [0.1] for number in range(200)}
+    leaderboard(frame({"a": errors, "b": {"table-199": [0.2]}}))
+    assert caplog.messages[0].endswith("table-039 and 159 more: b had no result.")
+
+
 def test_a_split_that_was_asked_for_counts_even_when_nobody_finished_it(frame, caplog):
     results = frame({name: {"x": [0.1, 0.1], "y": [0.4]} for name in "ab"})
     assert leaderboard(results)["n_datasets"].tolist() == [2, 2]

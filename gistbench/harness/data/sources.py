@@ -14,6 +14,7 @@ import pandas as pd
 
 from gistbench._errors import UserError
 from gistbench._files import cache_folder, file_checksum, write_atomically
+from gistbench._lists import MOST_DATASETS, listed
 from gistbench.harness.data.dataset import Dataset
 from gistbench.harness.data.non_iid import NonIidHandling
 from gistbench.harness.data.records import DamagedFileError, read_record, write_record
@@ -35,7 +36,9 @@ class Source:
         self.names = list(dict.fromkeys(chosen or suite.official_splits))
         if unknown := [name for name in self.names if name not in suite.official_splits]:
             near = difflib.get_close_matches(unknown[0], suite.official_splits)
-            choices = f"{'Near matches' if near else 'Choose from'}: {', '.join(near or suite.official_splits)}"
+            choices = (
+                f"{'Near matches' if near else 'Choose from'}: {listed(near or suite.official_splits, MOST_DATASETS)}"
+            )
             raise UserError(suite.other_task_hint(unknown) or f"{suite.name} has no dataset {unknown[0]!r}. {choices}.")
         self._readers: Mapping[str, Reader] = {}
         if folder is not None:

@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 from gistbench._errors import UserError
 from gistbench._files import cache_folder, write_atomically
+from gistbench._lists import MOST_DATASETS, listed
 from gistbench.harness.data.records import digest_of
 from gistbench.harness.results.store import DatasetRequest, ResultStore, RunRequest
 
@@ -97,7 +98,7 @@ def _requested_splits(runs: list[RunRequest]) -> pd.DataFrame:
                 key = (run.suite, dataset.name, label, digest)
                 splits_asked[key] = max(splits_asked.get(key, 0), len(dataset.tasks))
     if outdated:
-        names = ", ".join(sorted(outdated))
+        names = listed(sorted(outdated), MOST_DATASETS)
         logger.warning("Runs saw different data or splits for %s. Only results on the newest are used.", names)
 
     splits = pd.DataFrame(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gistbench._errors import UserError
+from gistbench._lists import MOST_DATASETS, listed
 from gistbench.harness.data.records import DamagedFileError
 from gistbench.harness.results.experiments import PLAN_FILE, Experiment
 from gistbench.harness.results.files import read_result_file
@@ -175,7 +176,7 @@ def _on_the_newest_data(results: pd.DataFrame) -> pd.DataFrame:
     logger.warning(
         "Runs saw different data or splits for %s. Only results on the newest are used, which leaves out %s. "
         "Run those again to compare them.",
-        ", ".join(map(repr, sorted(set(results["dataset"][outdated])))),
+        listed(map(repr, sorted(set(results["dataset"][outdated]))), MOST_DATASETS),
         " and ".join(f"{'some' if method in left else 'all'} of {method}" for method in sorted(lost)),
     )
     return results[~outdated]
