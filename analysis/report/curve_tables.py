@@ -67,19 +67,34 @@ def gains(study: Study) -> Iterator[Table]:
         found = [(each, gain) for each in judged if each.curves and (gain := equivalent_gain(*each.curves))]
         if not found:
             continue
+        # Where the two cost alike, a gain in time would differ from that in tables by the machine's noise alone.
+        timed = [
+            equivalent_gain(*each.curves, "train_seconds")
+            if each.curves and "train_seconds" in cost_ratios(each.pair)
+            else None
+            for each, _ in found
+        ]
         data = pd.DataFrame(
             each.keys
-            | {"tables_seen": gain.tables, "gain": gain.factor, "gain_low": gain.low, "gain_high": gain.high}
+            | {"tables_seen": gain.amount, **_gain_cells("gain", gain)}
             | {"least_covered": gain.covered[0], "most_covered": gain.covered[1]}
-            for each, gain in found
+            | (_gain_cells("gain_in_time", in_time) if in_time else {})
+            for (each, gain), in_time in zip(found, timed, strict=True)
         )
         cells = [_gain_text(gain) for _, gain in found]
         columns = [pair_column(data), numbers("At tables", data["tables_seen"], ",.0f"), Cells("Gain", cells)]
+        if any(timed):
+            columns.append(Cells("In time", [_gain_text(gain) if gain else "" for gain in timed]))
         caption = (
-            "How many times as many tables the second named needs to do as well as the first, with a 95% interval. "
+            f"How many times as many tables{', or as much time,' * any(timed)} the second named needs to do as well as "
+            "the first, with a 95% interval. "
             f"< and > mark the ends of the curves. {_UNFINISHED}, which draws the gain towards 1."
         )
         yield Table(titled("Compute-equivalent gain", suite), data, columns, caption)
+
+
+def _gain_cells(name: str, gain: Gain) -> dict[str, float]:
+    return {name: gain.factor, f"{name}_low": gain.low, f"{name}_high": gain.high}
 
 
 def _gain_text(gain: Gain) -> str:

@@ -40,12 +40,12 @@ class Curve:
 
 @dataclass(frozen=True)
 class Gain:
-    """How many times as many tables the control needs. 0 and infinity stand for beyond what the curves cover."""
+    """How many times the tables, or the time, the control needs. 0 and infinity lie beyond the curves."""
 
     factor: float
     low: float
     high: float
-    tables: float  # those that the worse side has seen when the two tie
+    amount: float  # what the worse side has spent when the two tie
     covered: tuple[float, float]  # the least and the greatest factor that the curves could show
 
 
@@ -114,19 +114,18 @@ def at_equal_cost(a: Curve, b: Curve, cost: str) -> tuple[float, Estimate] | Non
     return lasts.min(), estimate_mean(b.at(cost, lasts.min()) - a.at(cost, lasts.min()))
 
 
-def equivalent_gain(a: Curve, b: Curve) -> Gain | None:
+def equivalent_gain(a: Curve, b: Curve, cost: str = "tables_seen") -> Gain | None:
     """Cut the better side short until it ties with the other, so that nothing is extrapolated.
 
     The interval spans every factor at which the paired test, over seeds and datasets, cannot tell the two apart.
     """
-    cost = "tables_seen"
     firsts, lasts = np.array([a.reach(cost), b.reach(cost)]).T
-    if not firsts.max() < (tables := lasts.min()):
+    if not firsts.max() < (amount := lasts.min()):
         return None
-    least, most = firsts[0] / tables, tables / firsts[1]
+    least, most = firsts[0] / amount, amount / firsts[1]
     factors = np.concatenate([np.geomspace(least, 1, _GAINS_TRIED)[:-1], np.geomspace(1, most, _GAINS_TRIED)])
     effects = [
-        estimate_mean(b.at(cost, tables / max(factor, 1)) - a.at(cost, tables * min(factor, 1))) for factor in factors
+        estimate_mean(b.at(cost, amount / max(factor, 1)) - a.at(cost, amount * min(factor, 1))) for factor in factors
     ]
     means, margins = np.array([(effect.mean, effect.margin()) for effect in effects]).T
     # A larger factor handicaps `b` more, so the means rise with it, but for noise and curves that turn up.
@@ -136,7 +135,7 @@ def equivalent_gain(a: Curve, b: Curve) -> Gain | None:
     edges = np.array([0, *factors, math.inf])
     factor = 1.0 if not means[one] else factors[crossings[0]] if len(crossings) else edges[-1 if means[one] < 0 else 0]
     if np.isnan(margins).any():
-        return Gain(factor, math.nan, math.nan, tables, (least, most))
+        return Gain(factor, math.nan, math.nan, amount, (least, most))
     low = edges[np.argmax(np.append(means + margins >= 0, True))]
     high = edges[::-1][np.argmax(np.append((means - margins <= 0)[::-1], True))]
-    return Gain(factor, min(low, factor), max(high, factor), tables, (least, most))
+    return Gain(factor, min(low, factor), max(high, factor), amount, (least, most))

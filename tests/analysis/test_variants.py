@@ -217,6 +217,7 @@ def test_curves_give_the_planted_gain_and_the_cost_of_being_slow(experiment):
     assert np.polyfit(np.log(curve["tables_seen"]), np.log(curve["error"]), 1)[0] == pytest.approx(SLOPE, abs=0.005)
     assert (curve["error_low"] < curve["error_high"]).all()
     assert data(experiment, "gain")["gain"].tolist() == pytest.approx([2, 1], abs=0.03)
+    assert data(experiment, "gain")["gain_in_time"].tolist() == pytest.approx([np.nan, 0.5], abs=0.03, nan_ok=True)
     equal = data(experiment, "equal-cost").set_index("equal")
     assert (set(equal["b"]), equal["amount"].to_dict()) == ({"slower"}, {"tables": 6400, "seconds": 64})
     assert equal["change"].tolist() == pytest.approx([0, 0.5**SLOPE - 1], abs=0.005)
