@@ -28,8 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "a variant for each value: of a recipe's setting, arch, loss, beta, arm.NAME or loss.NAME; repeat to cross them"
     )
     add("--vary", nargs="+", action="extend", default=[], metavar="NAME=A,B", help=varied)
+    add("--one-at-a-time", action="store_true", help="change each varied setting alone, in place of crossing them")
     add("--minutes", type=duration, default=30, metavar="M", help="the most that the command may take (default: 30)")
     add("--seeds", type=count, metavar="N", help="seeds of each variant; raise it later to add more (default: by time)")
+    add("--first-seed", type=seed, default=0, metavar="S", help="to confirm a finding on fresh seeds (default: 0)")
     add("--arch", help="petrel (the default), swiftlet, tabswift, tabicl, tabpfn or FILE.py:CLASS")
     add("--init", metavar="MODEL", help="branch every variant from this model, and not from scratch")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all, as in steps=500; repeat")
@@ -63,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     from gistbench.experiment.variants import Question
 
     findings = conduct(
-        Question(args.arms, vary, settings, args.init, args.task),
+        Question(args.arms, vary, settings, args.init, args.task, args.one_at_a_time, args.first_seed),
         Means(args.minutes, started, args.jobs, args.ray, args.device),
         Wishes(args.seeds, args.splits, args.milestones),
         args.suite,

@@ -147,12 +147,12 @@ class Budget:
         The control's `trained` seeds need only their scores.
         """
         contenders, free_at, curves = with_tables(self.contenders, n_tables), [0.0] * self.n_workers, []
-        for seed, each in itertools.product(range(design.seeds), contenders):
+        for seed, each in itertools.product(design.seed_numbers, contenders):
             is_trained = each is contenders[0] and seed in trained
             trained_at = free_at[0] + self._model_seconds(each, design, is_trained)
             heapq.heapreplace(free_at, trained_at)
             # The first seed is also scored before its training.
-            n_fits = (design.milestones + (seed == 0)) * design.curve_datasets
+            n_fits = (design.milestones + (seed == design.first_seed)) * design.curve_datasets
             curves.append((trained_at, n_fits * self.costs[each.name].splits[self.suites[0].name]))
         for ready, seconds in sorted(curves):
             heapq.heapreplace(free_at, max(free_at[0], ready) + seconds)

@@ -21,6 +21,8 @@ from gistbench.harness.results.loading import load_results
 
 # Those of them that the results allow.
 _TABLES = [*(name for name in SHORT if name not in ("seeds", "attribution")), "paired-breakdown", "leaderboard"]
+# Each pair has a long breakdown, and more of them would bury the verdicts. The HTML page has all.
+_MOST_BREAKDOWNS = 2
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ class Findings:
     def document(self, tables: Sequence[str] = (), full: bool = False) -> Document:
         report = Document([], {}, [])
         if study := self.study:
-            names = tables or [name for name in _TABLES if not full and any(TABLES[name].build(study))]
+            usual = [name for name in _TABLES if name != "paired-breakdown" or len(study.deciding) <= _MOST_BREAKDOWNS]
+            names = tables or [name for name in usual if not full and any(TABLES[name].build(study))]
             report = build_report(study, names, full)
         unjudged = [
             (name, suite) for name in self.left_out for suite in self._experiment.suites if suite != PROBES_SUITE

@@ -18,8 +18,10 @@ def experiment(
     arms: str | Sequence[str],
     *,
     vary: Mapping[str, Iterable[Any]] | None = None,
+    one_at_a_time: bool = False,
     minutes: float = 30,
     seeds: int | None = None,
+    first_seed: int = 0,
     arch: str | None = None,
     init: str | os.PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -44,8 +46,10 @@ def experiment(
         Settings with the values to compare, such as `{"beta": [0.15, 0.3]}`.
     settings : dict, optional
         Settings for all variants, as `--set` gives them: `{"steps": 500, "sizes.solvers": "ak"}`.
-    minutes, seeds, arch, init, suites, task, splits, milestones, metric, jobs, ray, device, out
+    one_at_a_time, minutes, seeds, first_seed, arch, init, suites, task, splits, milestones, metric
         As the flags of `gistbench experiment`.
+    jobs, ray, device, out
+        Likewise.
     verbose : bool
         Print the report.
 
@@ -58,7 +62,7 @@ def experiment(
     if not (isinstance(minutes, Real) and 0 < float(minutes) < float("inf")):
         raise UserError(f"minutes must be a positive number; got {minutes!r}.")
     counts = (("seeds", seeds, 1), ("splits", splits, 1), ("milestones", milestones, 0), ("jobs", jobs, 1))
-    for name, count, least in counts:
+    for name, count, least in (*counts, ("first_seed", first_seed, 0)):
         if count is not None and not (isinstance(count, Integral) and int(count) >= least):
             raise UserError(f"{name} must be a whole number of at least {least}; got {count!r}.")
     if metric not in (None, "auc", "log-loss"):
@@ -69,6 +73,8 @@ def experiment(
         {**(settings or {}), **({"arch": arch} if arch else {})},
         None if init is None else os.fspath(init),
         task,
+        bool(one_at_a_time),
+        int(first_seed or 0),
     )
     wishes = Wishes(*(None if count is None else int(count) for count in (seeds, splits, milestones)))
     folder = None if out is None else Path(out).expanduser()

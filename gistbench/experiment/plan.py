@@ -55,6 +55,7 @@ class Schedule:
     # How its last command ended, so that `report` says the same: why variants are not judged, and what else is amiss.
     left_out: dict[str, str] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
+    first_seed: int = 0
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -64,6 +65,10 @@ class Schedule:
 
     def write(self, folder: Path) -> None:
         write_record(folder / PLAN_FILE, asdict(self), PLAN_FORMAT_VERSION)
+
+    @property
+    def seed_numbers(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
 
     @property
     def curve_suite(self) -> dict[str, Coverage]:
@@ -80,7 +85,7 @@ class Schedule:
 
     def training(self, contenders: Sequence[Contender]) -> Self:
         variants = {each.name: {"identity": each.identity, "recipe": each.recipe.to_settings()} for each in contenders}
-        return replace(self, variants=variants)
+        return replace(self, variants=variants, first_seed=contenders[0].first_seed)
 
     def applied_to(self, contenders: Sequence[Contender]) -> list[Contender]:
         """With the stored recipes, so that an experiment goes on as it began whatever the defaults have become."""
@@ -122,7 +127,7 @@ def stored_schedule(folder: Path, contenders: Sequence[Contender]) -> Schedule |
         raise UserError(f"{folder} holds an experiment on {' and '.join(schedule.variants)}. Choose another --out.")
     if changed := [each.name for each in contenders if schedule.variants[each.name]["identity"] != each.identity]:
         raise UserError(
-            f"The settings or the code of {changed[0]} have changed since {folder} was started.\n"
+            f"The settings, first seed or code of {changed[0]} have changed since {folder} was started.\n"
             "Restore them to go on with it, or choose another --out."
             + (f"\n{IF_THE_TRUNK_WAS_REPLACED}" if contenders[0].trunk else "")
         )

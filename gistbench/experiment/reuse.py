@@ -68,7 +68,7 @@ class EarlierControls:
             kept = RunFolder(runs[seed]).milestones(control.run.label(control.arm, seed))
             return kept.keys() >= set(control.run.milestones)
 
-        return {seed: run for seed, run in runs.items() if seed < schedule.seeds and has_milestones(seed)}
+        return {seed: run for seed, run in runs.items() if seed in schedule.seed_numbers and has_milestones(seed)}
 
 
 def _finished_runs(folder: Path) -> Iterator[tuple[Path, ModelCard]]:

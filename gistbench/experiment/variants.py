@@ -40,6 +40,9 @@ class Question:
     settings: Mapping[str, Any] = field(default_factory=dict)
     init: str | None = None
     task: str = DEFAULT_TASK
+    # Whether each varied setting changes alone, from the first values, in place of all combinations.
+    one_at_a_time: bool = False
+    first_seed: int = 0
     default_arch: str = DEFAULT_ARCH
     # Which of petrel's recipes suits the budget and the device.
     scale: str = SMALLEST_SCALE
@@ -54,6 +57,7 @@ class Contender:
     # Of all that the user chose for it, their code included. It tells whether a folder holds this very variant.
     identity: str
     task: str
+    first_seed: int = 0
     trunk: bytes | None = field(default=None, repr=False)
 
     @property
@@ -87,9 +91,9 @@ def find_contenders(question: Question, command: str = "") -> list[Contender]:
     trunk = _trunk(question.init) if question.init else None
     fixed = {"arch": None if trunk else question.default_arch, **question.settings}
     found: dict[str, Contender] = {}
-    for values in itertools.product(*question.vary.values()):
-        varied = dict(zip(question.vary, values, strict=True))
-        chosen = _without_idle_arguments(fixed | varied)
+    firsts = {name: values[0] for name, values in question.vary.items()}
+    for varied in _combinations(question):
+        chosen = _without_idle_arguments(fixed | firsts | varied)
         archs = question.vary.get("arch", [fixed["arch"] or (trunk and read_card(trunk).arch)])
         run = _plan(question, chosen, archs, trunk, command)
         for text, arm in zip(question.arms, run.arms, strict=True):
@@ -98,10 +102,17 @@ def find_contenders(question: Question, command: str = "") -> list[Contender]:
                 f"{name}={_shown(value)}" for name, value in varied.items() if name in chosen and _reaches(name, arm)
             ]
             name = ",".join(terms) or arm.name
-            found.setdefault(name, _contender(name, run, text, arm, chosen, question.task, trunk))
+            found.setdefault(name, _contender(name, run, text, arm, chosen, question, trunk))
     contenders = list(found.values())
     _require_distinct(contenders, question)
     return contenders
+
+
+def _combinations(question: Question) -> list[dict[str, Any]]:
+    """The settings that name each variant."""
+    if question.one_at_a_time:
+        return [{}, *({name: value} for name, values in question.vary.items() for value in values[1:])]
+    return [dict(zip(question.vary, values, strict=True)) for values in itertools.product(*question.vary.values())]
 
 
 def _check(question: Question) -> None:
@@ -176,9 +187,9 @@ def _plan(question: Question, chosen: dict[str, Any], archs: Sequence[Any], trun
 
 
 def _contender(
-    name: str, run: Run, text: str, arm: Arm, chosen: dict[str, Any], task: str, trunk: Path | None
+    name: str, run: Run, text: str, arm: Arm, chosen: dict[str, Any], question: Question, trunk: Path | None
 ) -> Contender:
-    recipe = replace(run.recipe, arm=dict(arm.arguments))
+    recipe, task = replace(run.recipe, arm=dict(arm.arguments)), question.task
     alone = replace(run, recipe=recipe, arms=[arm], roster={**run.roster, "arms": [text]}, probe_steps=(), parents={})
     settings = {_in_recipe(key): as_toml(value) for key, value in chosen.items() if key not in _BESIDE_RECIPE}
     code = [arm.code_digest, recipe.arch_code, recipe.loss_code, recipe.prior_code]
@@ -187,8 +198,9 @@ def _contender(
             f"At regression_share={recipe.regression_share:g}, {name} cannot be scored on --task {task}. Change one."
         )
     settings |= {"task": task} if task != DEFAULT_TASK else {}
+    settings |= {"first_seed": str(question.first_seed)} if question.first_seed else {}
     identity = digest_of([name, arm.name, arm.beta, recipe.arch, recipe.parent, code, settings])
-    return Contender(name, alone, identity, task, trunk.read_bytes() if trunk else None)
+    return Contender(name, alone, identity, task, question.first_seed, trunk.read_bytes() if trunk else None)
 
 
 def _require_distinct(contenders: Sequence[Contender], question: Question) -> None:

@@ -31,10 +31,10 @@ class Work:
         self._device = "cuda" if has_gpu else "cpu"
         self._folder, self._schedule, self._contenders = folder, schedule, schedule.applied_to(contenders)
         self._models = [
-            ModelJob(each, seed, schedule.suites) for seed in range(schedule.seeds) for each in self._contenders
+            ModelJob(each, seed, schedule.suites) for seed in schedule.seed_numbers for each in self._contenders
         ]
         on_curve = [replace(job, suites=schedule.curve_suite) for job in self._models]
-        self._starts = [replace(job, steps=[0]) for job in on_curve if job.seed == 0 and schedule.scores_start]
+        self._starts = [replace(job, steps=[0]) for job in on_curve[: len(contenders)] if schedule.scores_start]
         curves = (replace(job, steps=curve_steps(job.contender.recipe, schedule.milestones)) for job in on_curve)
         self._curves = [job for job in curves if job.steps]
         # By variant, why it is given up.

@@ -289,6 +289,39 @@ def test_an_experiment_of_format_1_goes_on_with_its_network_and_its_metric(cli, 
     assert Schedule.read(Path("old")).metric == "auc"
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_plan_of_an_earlier_format_goes_on_with_its_seeds_and_recipe(cli, ran, version):
+    shutil.copytree(Path(__file__).parent / "formats" / f"experiment_v{version}", "old")
+    before = Schedule.read(Path("old"))
+    status, _, log = cli("experiment", "hard", "gist", "--set=steps=2", "--set=max_features=3", "--out=old")
+    assert status == 0, log
+    assert trained(ran) == ["hard-seed0", "gist-seed0"]
+    assert {read_card(file).recipe for file in Path("old").glob("runs/*/final/*")} == {before.recipes["hard"].digest}
+
+
+@pytest.mark.parametrize(("values", "n_breakdowns"), [("0.1,0.2,0.3", 2), ("0.1,0.2,0.3,0.4", 0)])
+def test_breakdowns_do_not_bury_the_verdicts_of_a_wide_experiment(cli, tiny, ran, values, n_breakdowns):
+    output = cli(*ARMS[:2], *tiny, f"--vary=momentum={values}", "--set=steps=2", "--seeds=1")[1]
+    assert output.count("Verdict on screen") == values.count(",")
+    assert output.count("by kind of dataset") == n_breakdowns
+
+
+def test_fresh_seeds_confirm_a_finding_in_an_experiment_of_their_own(cli, tiny, ran):
+    command = (*ARMS, *tiny, *SHORT, "--milestones=1", "--first-seed=7")
+    status, output, log = cli(*command, "--seeds=2")
+    assert status == 0, log
+    assert trained(ran) == ["clear-seed7", "noise-seed7", "clear-seed8", "noise-seed8"]
+    assert "clear-seed7-untrained" in labels(ran)
+    assert set(load_results("out").dropna(subset="variant")["train_seed"]) == {7, 8}
+    verdicts = json.loads(output)["verdicts"]
+    assert verdicts[0]["change"] > 0.1
+    assert json.loads(cli("report", "--results=out", "--format=json")[1])["verdicts"] == verdicts
+    ran.clear()
+    cli(*command, "--seeds=3")
+    assert trained(ran) == ["clear-seed9", "noise-seed9"]
+    assert "first seed" in cli(*command[:-1], "--seeds=3")[2]
+
+
 def test_report_points_to_an_experiment_s_folder_and_reads_it(cli, tiny, ran):
     command = (*ARMS, *tiny, "--set=steps=2", "--seeds=1", "--milestones=0", "--out=experiments/my try")
     assert "It has no learning curves" in cli(*command)[2]
@@ -383,7 +416,7 @@ def test_a_folder_with_a_users_own_files_under_our_names_is_refused(cli, name):
 
 def test_a_plan_of_a_later_format_is_refused(cli):
     Path("out").mkdir()
-    Path("out/plan.json").write_text('{"format_version": 4}')
+    Path("out/plan.json").write_text('{"format_version": 5}')
     assert "newer than this gistbench reads" in cli("experiment", "hard", "gist", "--out=out")[2]
 
 

@@ -64,6 +64,19 @@ def test_an_arm_that_a_setting_cannot_reach_is_trained_once():
     assert [each.name for each in by_beta] == ["hard", "gist,beta=0.1", "gist,beta=0.3"]
 
 
+def test_one_at_a_time_each_variant_differs_from_the_control_in_one_setting():
+    vary = {"reuse": [2, 4, 8], "gap_share": [0.5, 0]}
+    found = find_contenders(Question(["gist"], vary, one_at_a_time=True))
+    assert {each.name: (each.recipe.reuse, each.recipe.gap_share) for each in found} == {
+        "gist": (2, 0.5),
+        "reuse=4": (4, 0.5),
+        "reuse=8": (8, 0.5),
+        "gap_share=0": (2, 0),
+    }
+    arms = find_contenders(Question(["hard", "gist"], {"beta": [0.1, 0.3], "reuse": [2, 4]}, one_at_a_time=True))
+    assert [each.name for each in arms] == ["hard", "gist", "gist,beta=0.3", "hard,reuse=4", "gist,reuse=4"]
+
+
 def test_a_loss_gets_the_arguments_that_it_takes():
     found = find_contenders(Question(["hard"], {"loss": ["default", "own.py:scaled"], "loss.power": [1, 3]}))
     assert {each.name: each.recipe.loss for each in found} == {

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gistbench.harness.data.records import read_record
 
-PLAN_FILE, PLAN_FORMAT_VERSION = "plan.json", 3
+PLAN_FILE, PLAN_FORMAT_VERSION = "plan.json", 4
 
 
 def read_plan(folder: Path) -> dict[str, Any]:
@@ -19,6 +19,8 @@ def read_plan(folder: Path) -> dict[str, Any]:
         plan |= {"metric": "auc", "scores_start": False}
     if plan["format_version"] < 3:
         plan |= {"left_out": plan["diverged"], "caveats": []}
+    if plan["format_version"] < 4:
+        plan |= {"first_seed": 0}
     return plan
 
 
@@ -34,7 +36,7 @@ def run_label(variant: str, seed: int) -> str:
 @dataclass(frozen=True)
 class Experiment:
     variants: list[str]  # the control first
-    seeds: int
+    seeds: range
     suites: list[str]
     metric: str
     left_out: dict[str, str]  # the variants that are not judged, and why
@@ -44,7 +46,8 @@ class Experiment:
     def read(cls, folder: Path) -> Self:
         plan = read_plan(folder)
         rest = (plan[name] for name in ("metric", "left_out", "caveats"))
-        return cls(list(plan["variants"]), plan["seeds"], list(plan["suites"]), *rest)
+        seeds = range(plan["first_seed"], plan["first_seed"] + plan["seeds"])
+        return cls(list(plan["variants"]), seeds, list(plan["suites"]), *rest)
 
     @classmethod
     def at(cls, path: Path) -> Self | None:
@@ -55,7 +58,7 @@ class Experiment:
 
     @property
     def variant_of(self) -> dict[str, str]:
-        return {run_label(name, seed): name for name in self.variants for seed in range(self.seeds)}
+        return {run_label(name, seed): name for name in self.variants for seed in self.seeds}
 
     @property
     def judged(self) -> list[str]:
