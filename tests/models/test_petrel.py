@@ -8,12 +8,22 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
+from scipy.spatial.distance import cdist
+from sklearn.kernel_ridge import KernelRidge as ReferenceKernelRidge
 from sklearn.linear_model import Ridge as ReferenceRidge
 
 from gistbench.models.architectures import build_network
 from gistbench.models.catalogue import locate_checkpoint
 from gistbench.models.checkpoint import load_checkpoint
-from gistbench.models.petrel.statistics import RATE_PRIOR, Ranking, Rates, Ridge
+from gistbench.models.petrel.statistics import (
+    KERNEL_PENALTY,
+    KERNEL_REACH,
+    RATE_PRIOR,
+    KernelRidge,
+    Ranking,
+    Rates,
+    Ridge,
+)
 
 # Tables with gaps, ties, constant and heavy-tailed columns, and the outputs of the code that trained gist-petrel.
 PROTOTYPE = load_file(Path(__file__).parent / "fixtures" / "petrel-prototype.tensors")
@@ -72,3 +82,32 @@ def test_the_first_rate_is_the_shrunk_mean_of_the_other_rows_with_that_value(see
     found = Rates()(Ranking()(x, x.isnan(), 20, None), target, (torch.arange(25) < 20).float(), None)[0]
     alike = (values[:, None] == values[:20]) & ~np.eye(25, 20, dtype=bool)
     np.testing.assert_allclose(found.flatten(), alike @ y / (alike.sum(axis=1) + RATE_PRIOR), atol=1e-5)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([12, 5]))
+def test_a_context_rows_kernel_prediction_is_that_of_a_fit_without_it(seed, n_centres):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(13, 3)), rng.normal(size=12)
+    X[1] = X[0]
+    points, target = torch.tensor(X)[None], torch.tensor([[[*y, 0]]])
+    found = KernelRidge()(points, points[:, :n_centres], target, (torch.arange(13) < 12).float(), 12, None)[0, 0]
+    exact = np.exp(-cdist(X, X) / KERNEL_REACH)
+    kernel = exact[:, :n_centres] @ np.linalg.pinv(exact[:n_centres, :n_centres], 1e-10) @ exact[:n_centres]
+    for row in range(13):
+        rest = [other for other in range(12) if other != row]
+        fit = ReferenceKernelRidge(KERNEL_PENALTY, kernel="precomputed").fit(kernel[np.ix_(rest, rest)], y[rest])
+        assert found[row] == pytest.approx(fit.predict(kernel[[row]][:, rest])[0], abs=1e-3)
+
+
+@pytest.mark.parametrize("kernel_rows", [8, 64])
+def test_with_a_kernel_neither_the_cache_nor_the_order_of_the_rows_matters(kernel_rows):
+    torch.manual_seed(0)
+    network = build_network("petrel", {"width": 16, "cell": 8, "blocks": "cr", "kernel_rows": kernel_rows})
+    torch.nn.init.normal_(network.head.out.weight)
+    X, y, order, cache = torch.randn(2, 45, 4), torch.randint(3, (2, 40)), torch.randperm(40), {}
+    X[:, :, 3], X[0, ::7, 0] = 0, torch.nan
+    expected = network(X, y, cache)
+    assert expected[..., :3].std(dim=1).min() > 0.1
+    torch.testing.assert_close(network(X[:, 42:], y[:, :0], cache), expected[:, 2:], atol=1e-4, rtol=0)
+    shuffled = torch.cat([X[:, order], X[:, 40:]], dim=1)
+    torch.testing.assert_close(network(shuffled, y[:, order]), expected, atol=1e-3, rtol=0)

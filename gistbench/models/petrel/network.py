@@ -20,6 +20,8 @@ from gistbench.models.petrel.targets import Target, location_and_scale, read_cla
 # At the levels (k + 1/2) / 64.
 N_QUANTILES = 64
 CLASSES, QUANTITY = range(2)
+# Each takes about 24 bytes a row, for which the estimator's budget has room.
+MOST_KERNEL_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,16 @@ class PetrelConfig:
     # At the start: how narrowly rows attend, and how loudly cells speak to them. A short run has no time to learn that.
     initial_sharpness: float = 0.5
     initial_loudness: float = 1.0
+    # The most centres of a left-out kernel ridge among the inputs; at 0 there is none.
+    kernel_rows: int = 0
 
     def __post_init__(self) -> None:
         if min(self.width, self.cell) < 2:
             raise UserError(f"Petrel needs a positive width and cell, of 2 or more; got {self}.")
         if self.cell % 2 or self.width % min(WIDEST_HEAD, self.width // 2) or self.width % 2:
             raise UserError(f"2 must divide petrel's cell and width, and 64 a width above 128; got {self}.")
+        if not 0 <= self.kernel_rows <= MOST_KERNEL_ROWS:
+            raise UserError(f"Petrel's kernel_rows must be from 0 to {MOST_KERNEL_ROWS:,}; got {self.kernel_rows}.")
         if not self.blocks or set(self.blocks) - set("cr"):
             raise UserError(f"Petrel's blocks must be letters from c and r; got {self.blocks!r}.")
 
@@ -51,12 +57,13 @@ class Encoder(nn.Module):
         def weight(deviation: float, *shape: int) -> nn.Parameter:
             return nn.Parameter(deviation * torch.randn(2, *shape))
 
+        n_kernels = int(config.kernel_rows > 0)
         self.cells = weight(3 / 16, config.cell, description.CELL_INPUTS)
         self.cell_channels = weight(3 / 16, config.cell, description.CELL_INPUTS_A_CHANNEL, MAX_CLASSES)
         self.columns = weight(3 / 16, config.cell, description.COLUMN_INPUTS)
         self.rows = weight(1 / 6, config.width, description.ROW_INPUTS)
-        self.row_channels = weight(1 / 6, config.width, description.ROW_INPUTS_A_CHANNEL, MAX_CLASSES)
-        self.table = weight(1 / 6, config.width, description.TABLE_INPUTS)
+        self.row_channels = weight(1 / 6, config.width, description.ROW_INPUTS_A_CHANNEL + 2 * n_kernels, MAX_CLASSES)
+        self.table = weight(1 / 6, config.width, description.TABLE_INPUTS + n_kernels)
 
     def forward(self, inputs: Description, kind: int, n_channels: int) -> tuple[Tensor, Tensor]:
         inputs = Description(*(each.to(self.cells.dtype) for each in inputs))
@@ -100,7 +107,7 @@ class Petrel(Network):
 
     def __init__(self, config: PetrelConfig) -> None:
         super().__init__(config)
-        self.describer, self.encoder = Describer(), Encoder(config)
+        self.describer, self.encoder = Describer(config.kernel_rows), Encoder(config)
         width, kinds = config.width, config.blocks
         self.column_blocks = nn.ModuleList(
             ColumnBlock(width, config.cell, config.initial_loudness) for _ in range(kinds.count("c"))

@@ -14,6 +14,8 @@ from gistbench.models.network import ContextCache, remember
 
 # Rows' worth of the mean that each rate is shrunk towards.
 RATE_PRIOR = 3
+# Chosen on `screen`. Two rows lie about 1.4 apart.
+KERNEL_REACH, KERNEL_PENALTY = 2.0, 0.1
 
 
 class Places(NamedTuple):
@@ -144,10 +146,58 @@ class Ridge(nn.Module):
         terms = wide - means
         solved = inverse @ terms
         leverage = (solved * terms).sum(dim=1, keepdim=True) + 1 / count
-        kept = (1 - leverage * in_context).clamp(min=1e-6)
-        predictions = ((slopes @ terms - leverage * target) / kept).clamp(-8, 8)
+        predictions, kept = _left_out(slopes @ terms, leverage, target, in_context)
         unexplained = solved * (count / inverse.diagonal(dim1=1, dim2=2)[..., None]).sqrt()
         return RidgeFit(*(each.float() for each in (predictions, (leverage / kept).log(), slopes, terms, unexplained)))
+
+
+class Centres(nn.Module):
+    def __init__(self, most: int) -> None:
+        super().__init__()
+        self.most = most
+
+    def forward(self, points: Tensor, trait: Tensor, n: int, cache: ContextCache | None) -> Tensor:
+        """Context rows of the points (B, T, H), evenly spaced in a trait (B, T), so that their order is no matter."""
+
+        def choose() -> Tensor:
+            count = min(n, self.most)
+            places = (2 * torch.arange(count, device=points.device) + 1) * n // (2 * count)
+            return points.take_along_dim(trait[:, :n].argsort(dim=1)[:, places, None], dim=1)
+
+        return remember(cache, self, choose)
+
+
+def _similarity(centres: Tensor, points: Tensor) -> Tensor:
+    return torch.cdist(centres, points, compute_mode="use_mm_for_euclid_dist").div_(-KERNEL_REACH).exp_()
+
+
+class KernelRidge(nn.Module):
+    """With a Laplace kernel. It is exact where all context rows are centres, and otherwise Nyström's approximation."""
+
+    def forward(
+        self, points: Tensor, centres: Tensor, target: Tensor, in_context: Tensor, n: int, cache: ContextCache | None
+    ) -> Tensor:
+        """Predictions (B, K, T) from points (B, T, H)."""
+        centres, target = centres.double(), target.double()
+        basis = _similarity(centres, points.double())
+
+        def fit() -> tuple[Tensor, Tensor]:
+            context = basis[..., :n]
+            system = torch.baddbmm(_similarity(centres, centres), context, context.mT, beta=KERNEL_PENALTY)
+            # Equal rows would make it singular.
+            system.diagonal(dim1=1, dim2=2).add_(1e-6)
+            root = torch.linalg.cholesky_ex(system).L
+            return root, torch.linalg.solve_triangular(root, context @ target[..., :n].mT, upper=False).mT
+
+        root, slopes = remember(cache, self, fit)
+        terms = torch.linalg.solve_triangular(root, basis, upper=False)
+        return _left_out(slopes @ terms, terms.square().sum(dim=1, keepdim=True), target, in_context)[0].float()
+
+
+def _left_out(fitted: Tensor, leverage: Tensor, target: Tensor, in_context: Tensor) -> tuple[Tensor, Tensor]:
+    """What a fit without each context row would predict for it, and the share of its fit that other rows give."""
+    kept = (1 - leverage * in_context).clamp(min=1e-6)
+    return ((fitted - leverage * target) / kept).clamp(-8, 8), kept
 
 
 def explained_share(predictions: Tensor, target: Tensor) -> Tensor:
