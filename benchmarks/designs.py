@@ -53,6 +53,11 @@ STUDIES = {
     # between the log ratios at the end and at a ninth of the steps. Its classifiers are also scored on LONG_TABLES.
     "arms-petrel": Design(ARMS, range(10, 16), steps=4096, **_LARGER_PETREL),
     "regression-petrel": Design(PAIR, range(10, 15), steps=2048, task="regression", **_LARGER_PETREL),
+    # The one change that won on seeds 20 to 22. Its control is the `gist` of arms-petrel, which has twice the steps:
+    # the statistic is how much time that needs to tie with it.
+    "kernel-petrel": Design(
+        {"kernel": ("gist", {"sizes.kernel_rows": 512})}, range(10, 16), steps=2048, **_LARGER_PETREL
+    ),
     "arms-swiftlet": Design(ARMS, range(8), "swiftlet", 500),
     "arms-tabswift": Design(ARMS, range(3), milestones=1, **_TABSWIFT),
     "arms-tabicl": Design(ARMS, range(5), "tabicl", 1250, milestones=1),

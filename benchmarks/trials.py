@@ -39,8 +39,12 @@ def contender_of(design: Design, name: str) -> Contender:
     return replace(found, name=name, run=replace(found.run, milestones=milestones))
 
 
+def folder_of(design: Design, out: Path) -> Path:
+    return out / f"{design.arch}-{design.scale}-{design.task}-{design.steps}"
+
+
 def measure(design: Design, args: argparse.Namespace) -> pd.DataFrame:
-    folder = args.out / f"{design.arch}-{design.scale}-{design.task}-{design.steps}"
+    folder = folder_of(design, args.out)
     coverage = {SCREEN.name: Coverage(len(SCREEN.for_task(design.task).official_splits), splits=1)}
     contenders = [contender_of(design, name) for name in design.variants]
     models = [ModelJob(each, seed, coverage) for seed in design.seeds for each in contenders]
