@@ -123,8 +123,9 @@ def _recipe(request: Request, architecture: Architecture, frozen: Recipe | None,
             if card.arch != base.arch:
                 raise UserError(f"{path} is a {card.arch}, but this run trains {base.arch}.")
             base = replace(base, sizes=card.sizes, prior=card.training.get("recipe", {}).get("prior", {}))
-        if frozen:  # Its own command must resume a run that began before the preset had quantities.
-            base = replace(base, retired=frozen.retired, regression_share=frozen.regression_share)
+        if frozen:  # Its own command must resume a run, whatever the preset has gained since it began.
+            sizes = frozen.sizes if frozen.arch == base.arch else base.sizes
+            base = replace(base, sizes=sizes, retired=frozen.retired, regression_share=frozen.regression_share)
     recipe = overridden(base, _changes(request))
     if frozen and request.minutes and len(recipe.stages) == len(frozen.stages):
         logger.info("The run keeps the schedule that it started with, whatever --minutes is now.")

@@ -61,5 +61,6 @@ def short_recipe(arch: str | None, archs: Collection[str], has_trunk: bool, scal
     _, sizes, petrel_alone = SCALES[scale]
     alone = {"swiftlet": _SWIFTLET_ALONE, "petrel": _PETREL_BRANCH if has_trunk else petrel_alone}
     changes = _COMMON | (alone.get(next(iter(archs)), _ANY_NETWORK) if len(set(archs)) == 1 else _ANY_NETWORK)
-    sizes_from_scratch = {"swiftlet": {"solvers": "aks"}, "petrel": sizes}
+    # A kernel ridge would solve what an experiment wants petrel to learn from its prior.
+    sizes_from_scratch = {"swiftlet": {"solvers": "aks"}, "petrel": sizes | {"kernel_rows": 0}}
     return changes | ({"sizes": sizes_from_scratch[arch]} if arch in sizes_from_scratch and not has_trunk else {})

@@ -219,6 +219,15 @@ def test_level_share_is_the_chance_that_all_arms_get_many_levels(monkeypatch):
     assert counts == pytest.approx({(9, 9): 280, (200, 200): 120}, abs=30)
 
 
+def test_a_run_from_before_the_preset_had_a_kernel_resumes_under_its_own_command(tmp_path):
+    settings = preset_of("petrel", "cpu").to_settings()
+    assert settings["sizes"].pop("kernel_rows") > 0
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": 2, "recipe": settings}))
+    run = plan_run(Request(tmp_path, "cpu", arch="petrel"), HARDWARE)
+    with run.folder.claim(run.recipe):
+        assert PetrelConfig(**run.recipe.sizes).kernel_rows == 0
+
+
 @pytest.mark.parametrize("preset", [None, "cpu"])
 def test_a_run_with_retired_switches_keeps_its_digest_for_new_seeds(tmp_path, preset):
     settings = preset_of("swiftlet", "cpu").to_settings() | {"exact_gradients": True, "full_preprocessing": False}

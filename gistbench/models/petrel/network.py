@@ -102,7 +102,9 @@ class Petrel(Network):
         "Row MLP": r"row_blocks\.\d+\.mlp\.",
         "Prediction head": r"head\.",
     }
-    compact_sizes: ClassVar[dict[str, dict[str, Any]]] = {"cpu": {"width": 128, "cell": 32, "blocks": "crcrr"}}
+    compact_sizes: ClassVar[dict[str, dict[str, Any]]] = {
+        "cpu": {"width": 128, "cell": 32, "blocks": "crcrr", "kernel_rows": 512}
+    }
     preset_changes = PRESET_CHANGES
 
     def __init__(self, config: PetrelConfig) -> None:
