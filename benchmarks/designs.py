@@ -50,10 +50,12 @@ LONG_TABLES = (
 
 STUDIES = {
     # Does GIST help? Petrel's recipe was tuned on seeds below 10. Whether the gain grows is read from the difference
-    # between the log ratios at the end and at a ninth of the steps. Its classifiers are also scored on LONG_TABLES.
+    # between the log ratios at the end and at a ninth of the steps.
     "arms-petrel": Design(ARMS, range(10, 16), steps=4096, **_LARGER_PETREL),
     "regression-petrel": Design(PAIR, range(10, 15), steps=2048, task="regression", **_LARGER_PETREL),
-    # The one change that won on seeds 20 to 22. Its control is the `gist` of arms-petrel, which has twice the steps:
+    # The same Hard and GIST on a processor without bfloat16, which trained `kernel` too. They go on to LONG_TABLES.
+    "pair-petrel": Design(PAIR, range(10, 16), steps=4096, **_LARGER_PETREL),
+    # The one change that won on seeds 20 to 22. Its control is the `gist` of pair-petrel, which has twice the steps:
     # the statistic is how much time that needs to tie with it.
     "kernel-petrel": Design(
         {"kernel": ("gist", {"sizes.kernel_rows": 512})}, range(10, 16), steps=2048, **_LARGER_PETREL
