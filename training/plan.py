@@ -48,6 +48,8 @@ class Request:
     seeds: Sequence[int] = ()
     milestones: int | None = None
     score_every: int | None = None
+    # No flag's: sizes that are taken out of the preset, so that the network's defaults hold.
+    unset_sizes: Sequence[str] = ()
 
 
 def plan_run(request: Request, hardware: Hardware) -> Run:
@@ -119,6 +121,7 @@ def _recipe(request: Request, architecture: Architecture, frozen: Recipe | None,
         base = frozen
     else:
         base = preset_recipe(architecture, request.preset or DEFAULT_PRESET)
+        base = replace(base, sizes={name: size for name, size in base.sizes.items() if name not in request.unset_sizes})
         for path, card in list(parents.items())[:1]:
             if card.arch != base.arch:
                 raise UserError(f"{path} is a {card.arch}, but this run trains {base.arch}.")

@@ -10,6 +10,9 @@ OPEN_STEPS = 10**8
 # A smaller budget is refused. The paper's networks are at chance for their first few thousand tables.
 FEWEST_TABLES, FEWEST_TABLES_FROM_CHANCE = 200, 2500
 STARTS_AT_CHANCE = ("tabswift", "tabicl", "tabpfn")
+# A kernel ridge would solve what an experiment wants petrel to learn from its prior. Set to 0, it would enter the
+# digest by which seeds are pooled.
+UNSET_SIZES = {"petrel": ["kernel_rows"]}
 
 _STAGE = {"steps": OPEN_STEPS, "min_rows": 128, "max_rows": 384, "min_context": 0.5, "max_context": 0.8}
 _COMMON = {"max_features": 32, "gap_share": 0.25, "average": 0.1}
@@ -61,6 +64,5 @@ def short_recipe(arch: str | None, archs: Collection[str], has_trunk: bool, scal
     _, sizes, petrel_alone = SCALES[scale]
     alone = {"swiftlet": _SWIFTLET_ALONE, "petrel": _PETREL_BRANCH if has_trunk else petrel_alone}
     changes = _COMMON | (alone.get(next(iter(archs)), _ANY_NETWORK) if len(set(archs)) == 1 else _ANY_NETWORK)
-    # A kernel ridge would solve what an experiment wants petrel to learn from its prior.
-    sizes_from_scratch = {"swiftlet": {"solvers": "aks"}, "petrel": sizes | {"kernel_rows": 0}}
+    sizes_from_scratch = {"swiftlet": {"solvers": "aks"}, "petrel": sizes}
     return changes | ({"sizes": sizes_from_scratch[arch]} if arch in sizes_from_scratch and not has_trunk else {})

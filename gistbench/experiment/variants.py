@@ -12,7 +12,14 @@ import torch
 
 from gistbench._errors import UserError
 from gistbench._user_code import UserCode
-from gistbench.experiment.recipes import DEFAULT_ARCH, OPEN_STEPS, REGRESSION_SHARES, SMALLEST_SCALE, short_recipe
+from gistbench.experiment.recipes import (
+    DEFAULT_ARCH,
+    OPEN_STEPS,
+    REGRESSION_SHARES,
+    SMALLEST_SCALE,
+    UNSET_SIZES,
+    short_recipe,
+)
 from gistbench.experiment.settings import as_toml
 from gistbench.harness.data.records import digest_of
 from gistbench.harness.data.suite import TASKS
@@ -179,6 +186,7 @@ def _plan(question: Question, chosen: dict[str, Any], archs: Sequence[Any], trun
             loss=None if chosen.get("loss") == DEFAULT_LOSS else chosen.get("loss"),
             arms=question.arms,
             betas=[chosen.get("beta", PriorConfig.beta)],
+            unset_sizes=UNSET_SIZES.get(chosen["arch"], ()),
         )
         run = plan_run(request, Hardware(torch.device("cpu")))
     if len(run.recipe.stages) > 1 and run.recipe.stages[0].steps == OPEN_STEPS:

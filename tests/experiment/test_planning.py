@@ -94,6 +94,14 @@ def test_the_task_sets_the_share_of_regression_unless_the_user_does():
     assert shares(task="all", vary={"regression_share": [0.1, 0.5]}) == [0.1, 0.1, 0.5, 0.5]
 
 
+@pytest.mark.parametrize(("scale", "digest"), [("small", "7edf6c9a646a"), ("large", "08f8ee248d06")])
+def test_petrel_has_a_kernel_only_if_asked_and_else_the_recipe_of_stored_experiments(scale, digest):
+    question = Question(["hard", "gist"], settings={"steps": 5}, scale=scale)
+    assert find_contenders(question)[0].recipe.digest == digest
+    varied = find_contenders(replace(question, arms=["gist"], vary={"sizes.kernel_rows": [0, 64]}))
+    assert [each.recipe.sizes["kernel_rows"] for each in varied] == [0, 64]
+
+
 def test_networks_get_the_same_tables():
     first, *others = find_contenders(Question(["gist"], {"arch": ["petrel", "swiftlet", "own.py:Means"]}))
     differences = {re.split("[ .]", text)[0] for each in others for text in first.recipe.differences(each.recipe)}
