@@ -218,6 +218,11 @@ def _require_distinct(contenders: Sequence[Contender], question: Question) -> No
     ]:
         raise UserError(f"No loss of your own takes {idle[0]}. Name one that does, with --set loss=FILE.py:FUNCTION.")
     for name in question.vary:
+        if question.one_at_a_time and name in taken and name.removeprefix("loss.") not in contenders[0].recipe.loss:
+            raise UserError(
+                f"The control's loss does not take {name}, so changing that alone has no effect.\n"
+                "Name the loss that takes it first, or leave out --one-at-a-time."
+            )
         if not any(_reaches(name, each.arm) for each in contenders):
             raise UserError(f"{name} has no effect on the arm {contenders[0].arm.name}. Vary it for another arm.")
     for first, second in itertools.combinations(contenders, 2):

@@ -86,6 +86,16 @@ def test_a_loss_gets_the_arguments_that_it_takes():
     }
 
 
+def test_one_at_a_time_an_argument_must_be_of_the_controls_loss():
+    def names(*losses):
+        question = Question(["hard"], {"loss": losses, "loss.power": [1, 3]}, one_at_a_time=True)
+        return [each.name for each in find_contenders(question)]
+
+    assert names("own.py:scaled", "default") == ["hard", "loss=default", "loss.power=3"]
+    with pytest.raises(UserError, match=r"control's loss does not take loss\.power"):
+        names("default", "own.py:scaled")
+
+
 def test_the_task_sets_the_share_of_regression_unless_the_user_does():
     def shares(**asked):
         return [each.recipe.regression_share for each in find_contenders(Question(["hard", "gist"], **asked))]
