@@ -188,16 +188,6 @@ def minimum(_: Any, a: Any, b: Any) -> tuple:
 
 
 @intrinsic
-def zero_above(_: Any, value: Any, score: Any, limit: Any) -> tuple:
-    """`value`, but 0 in the lanes where the score exceeds the limit."""
-
-    def emit(builder: ir.IRBuilder, value: ir.Value, score: ir.Value, limit: ir.Value) -> ir.Value:
-        return builder.select(builder.fcmp_ordered(">", score, limit), FLOATS(None), value)
-
-    return _lanewise(emit, value, score, limit)
-
-
-@intrinsic
 def where_above(_: Any, score: Any, limit: Any, above: Any, otherwise: Any) -> tuple:
     def emit(builder: ir.IRBuilder, score: ir.Value, limit: ir.Value, *options: ir.Value) -> ir.Value:
         return builder.select(builder.fcmp_ordered(">", score, limit), *options)

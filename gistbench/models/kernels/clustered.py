@@ -19,7 +19,7 @@ from gistbench._lanes import (
     store,
     subtract,
     total,
-    zero_above,
+    where_above,
 )
 from gistbench.models.kernels.compiled import MATRIX, scratch
 from gistbench.models.kernels.tiles import add_product, set_product, transpose
@@ -128,7 +128,7 @@ def read_centres(
                 if lane < n_lanes and n_listed[lane] < n_chosen:
                     chosen[first + lane, n_listed[lane]] = cluster
                     n_listed[lane] += 1
-            weight = zero_above(multiply(exp2(subtract(score, highest)), counts[cluster]), score, limit)
+            weight = where_above(score, limit, 0, multiply(exp2(subtract(score, highest)), counts[cluster]))
             store(scores, cluster, 0, weight)
             mass = add(mass, weight)
         set_product(heard, 0, means.T, scores)
