@@ -34,7 +34,7 @@ def standardise(x: np.ndarray, epsilon: float) -> np.ndarray:
 
 @kernel
 def moments(values: np.ndarray, low: float, high: float) -> tuple[float, float]:
-    """Mean and sample deviation (at least 1e-6) of those finite values that lie between the bounds; NaN if none do."""
+    """Mean and sample deviation (at least 1e-6) of the values between the bounds; NaN if none. All must be finite."""
     count = total = squares = 0.0
     for r in range(len(values)):
         # A factor vectorises, and a branch does not.

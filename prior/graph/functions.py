@@ -99,6 +99,7 @@ def oblivious_trees(draws: Draws, x: np.ndarray, n_out: int) -> np.ndarray:
     n_trees, depth = round(draws.log_uniform(1, 128, "trees")), draws.integer(1, 7, "tree depth")
     dimensions = draws.weighted(_split_importance(x), n_trees * depth)
     leaf = _leaf_numbers(x, dimensions, draws.positions(x.shape[1], n_trees * depth), depth)
+    # Values are drawn for a multiple of 8 outputs. Another width would give a seed another table.
     width = -(-n_out // 8) * 8
     values = np.concatenate([draws.normal(n_trees * 2**depth * width), np.zeros(LANES, np.float32)])
     return _mean_of_leaves(leaf, values[None], 2**depth, width, n_out)

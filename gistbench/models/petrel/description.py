@@ -81,6 +81,7 @@ class Describer(nn.Module):
             habits = torch.stack([ties[..., :n].mean(dim=-1), varies], dim=-1)
             worth = gains.amax(dim=-1).clamp(min=0) + strength - (1 - varies)
             # Rows are compared by the columns that tell most, but no column that varies is ignored.
+            # All labels weigh in, so on a short, wide table the kernel's left-out fit looks better than it is.
             weights = (worth + 1 / n) * varies
             weights = weights / weights.sum(dim=1, keepdim=True).clamp(min=1e-12)
             columns = torch.cat([(evidence * n**0.5).asinh() / 2, habits], dim=-1)

@@ -1,6 +1,7 @@
 """The statistics that petrel reads. Each is fitted to the first `n` rows, or found in the cache, and given for all.
 
 None has weights or a gradient. Where one predicts the target, a context row's own label is left out of its prediction.
+The kernel ridge leaves it out of the fit alone: its caller scales the points by all the labels.
 """
 
 import math
