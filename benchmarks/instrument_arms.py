@@ -1,4 +1,4 @@
-"""The arms of designs.py, and the placebo and the network of probes.py."""
+"""The planted harm of designs.py, and the placebo and the network of probes.py."""
 
 from dataclasses import replace
 
@@ -23,17 +23,7 @@ def reseeded(config, seed, n_rows, n_context, n_features, n_classes):
     return sample_task(replace(config, arm="hard"), other_seed, n_rows, n_context, n_features, n_classes)
 
 
-def only_soft(config, seed, n_rows, n_context, n_features, n_classes):
-    """The first of a seed's tasks of `gist` that has soft targets. One in four has."""
-    rng = np.random.default_rng([seed, 3])
-    while True:
-        task = sample_task(replace(config, arm="gist"), seed, n_rows, n_context, n_features, n_classes)
-        if task.kind != "one_hot":
-            return task
-        seed = int(rng.integers(2**62))
-
-
-flipped.reusable = reseeded.reusable = only_soft.reusable = True
+flipped.reusable = reseeded.reusable = True
 
 
 class LearnedFill(nn.Module):
