@@ -72,7 +72,7 @@ def leaderboards(study: Study) -> Iterator[Table]:
         # Beside the spreads there is no room for it, and the paired table has it too.
         if data["win_rate"].notna().any() and data["n_seeds"].max() == 1:
             columns.append(numbers("Win %", 100 * data["win_rate"], ".1f"))
-            caption += " Win % is against the paired control, on these splits."
+            caption += " Win % is against the paired control, on these splits and by these metrics."
         yield ranked_table("Leaderboard", ranking, data, columns, caption)
 
 

@@ -14,6 +14,8 @@ from analysis.stats.variants import Identity
 
 COSTS = ("tables_seen", "train_seconds")
 _SAME_COST, _SAME_COST_OF_ARMS = 1.1, 1.5
+# The first model of a process can take so much longer. A median leaves that out only with three seeds or more.
+_WARMING_SECONDS = 5
 _GAINS_TRIED = 200  # on each side of one
 
 
@@ -91,7 +93,7 @@ def _curve(history: dict[int, list[Identity]], shared: Shared, from_scratch: boo
         cost: np.array([[model.spent(cost, from_scratch) for model in models] for models in stops]) for cost in COSTS
     }
     errors = [log_errors(shared, [model.label for model in models]) for models in stops]
-    return Curve(list(history), {cost: each.mean(axis=1) for cost, each in costs.items()}, np.array(errors))
+    return Curve(list(history), {cost: np.median(each, axis=1) for cost, each in costs.items()}, np.array(errors))
 
 
 def cost_ratios(pair: Pair) -> dict[str, float]:
@@ -100,8 +102,9 @@ def cost_ratios(pair: Pair) -> dict[str, float]:
     # Within one recipe only the arm's generator can cost more, so a small gap is more likely the machine's doing.
     same = _SAME_COST if pair.a["recipe"] != pair.b["recipe"] else _SAME_COST_OF_ARMS
     for cost in COSTS:
-        a, b = (np.mean([run.spent(cost, from_scratch) for run in side.runs.values()]) for side in (pair.a, pair.b))
-        if a > 0 and b > 0 and max(a / b, b / a) > same:
+        a, b = (np.median([run.spent(cost, from_scratch) for run in side.runs.values()]) for side in (pair.a, pair.b))
+        may_be_warming = cost == "train_seconds" and len(pair.a.runs) < 3 and abs(a - b) < _WARMING_SECONDS
+        if a > 0 and b > 0 and max(a / b, b / a) > same and not may_be_warming:
             ratios[cost] = float(b / a)
     return ratios
 

@@ -154,7 +154,7 @@ def _training(result: PairedComparison, pair: Pair) -> str:
     gain = -min(change for *_, change in known)
     if result.outcome != "no detectable difference" or result.detectable <= LARGEST_USUAL_SHARE * gain:
         return told
-    remedy = "train for longer" if gain > 0 else "try a lower learning_rate"
+    remedy = "add seeds, or train for longer" if gain > 0 else "try a lower learning_rate"
     return f"{told}. That gain is too little to judge by, since a change could undo much of it unseen: {remedy}"
 
 

@@ -1,6 +1,7 @@
 """What may be compared with what, and the report of an experiment: variants, seeds and milestones."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -225,6 +226,18 @@ def test_curves_give_the_planted_gain_and_the_cost_of_being_slow(experiment):
     (axes,) = draw_figures(experiment, {"curves"})[0].figure.axes
     np.testing.assert_allclose(axes.lines[0].get_ydata(), curve["error"])
     assert 'alt="Learning curves on screen"' in to_html(build_report(experiment, ["curves"]))
+
+
+@pytest.mark.parametrize(
+    ("control", "variant", "said"),
+    [([9.9], [5.6], None), ([10], [20], "2"), ([30, 4, 4], [4, 4, 4], None), ([30, 4, 4], [6, 6, 6], "1.5")],
+)
+def test_a_slow_start_or_one_slow_seed_is_no_cost_of_a_variant(simulate, control, variant, said):
+    times = {"r1": control, "r2": variant}
+    results = simulate({f"{name}-{k}": model(recipe=name, train_seed=k) for name in times for k in range(len(control))})
+    results["train_seconds"] = [times[name][int(k)] for name, k in results["method"].str.split("-")]
+    found = re.search(r"([\d.]+) times as long", paired_comparison(results, "r1", "r2").verdict)
+    assert (found and found[1]) == said
 
 
 def test_a_branch_s_curve_counts_from_its_trunk(simulate):
