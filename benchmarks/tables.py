@@ -13,7 +13,9 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from designs import STUDIES
 from scipy.stats import spearmanr
 
 from analysis.report.study import Study
@@ -42,7 +44,8 @@ def errors(study, by_log_loss=False):
     """By variant, the logs of its errors: seeds by datasets. Milestones go by `VARIANT-stepS`."""
     results = stored(study)
     labels, whole = sorted(results["method"].unique()), Study(results)
-    scores = whole.in_log_loss("screen", labels) if by_log_loss else whole.suites["screen"]
+    (suite,) = whole.suites
+    scores = whole.in_log_loss(suite, labels) if by_log_loss else whole.suites[suite]
     runs = pd.Series(labels).groupby([re.sub(r"-seed\d+", "", label) for label in labels])
     return {variant: log_errors(scores.shared(list(own)), list(own)) for variant, own in runs}
 
@@ -61,8 +64,23 @@ def change(*args, **options):
 
 
 def size(study):
-    results = stored(study)
+    results = stored(study).query("method.str.contains('-seed')")
     return f"{results['train_seed'].nunique()} of {results['tables_seen'].max():,.0f}"
+
+
+def petrel():
+    yield "Scored on", "Seeds, of tables", "GIST against Hard", "The prior's part", "The targets' part"
+    parts = ("gist", "hard"), ("channel", "hard"), ("gist", "channel")
+    found, ninth = errors("arms-petrel", True), f"-step{STUDIES['arms-petrel'].steps // 9}"
+    late, early = ([found[arm + step] - found[control + step] for arm, control in parts] for step in ("", ninth))
+    for name, length, ratios in (
+        ("`screen`", size("arms-petrel"), late),
+        ("Its growth", "since a ninth", np.subtract(late, early)),
+    ):
+        yield name, length, *(percent(*as_change(estimate_mean(each))) for each in ratios)
+    others = {"`screen`, again in float32": "pair", "12 long tables": "long", "`screen`, regression": "regression"}
+    for name, study in others.items():
+        yield name, size(f"{study}-petrel"), change(f"{study}-petrel", "gist", by_log_loss=True), "", ""
 
 
 def arms():
@@ -114,29 +132,39 @@ def ranking():
 
 
 @cache
-def falls(weights):
-    """The fall in gradient variance, with its interval, in one folder of variance.zip."""
+def variances(weights):
+    """What one folder of variance.zip holds."""
     with tempfile.TemporaryDirectory() as folder:
         shutil.unpack_archive(STORED / "variance.zip", folder)
         found = findings([*map(read_measurement, Path(folder, weights).glob("*.json"))], raw=False)
-    found = found[found["every_query"]].set_index(["n_rows", "pool", "arch", "component"])
-    return found[["reduction", "reduction_low", "reduction_high"]]
+    return found[found["every_query"]]
+
+
+def fall(row):
+    return percent(*row[["reduction", "reduction_low", "reduction_high"]], ".1f")
+
+
+def petrel_variance():
+    yield "Component", "Classes: share", "Fall", "Quantities: share", "Fall"
+    found = variances("petrel").query("pool == 'tractable'").sort_values("task", kind="stable")
+    for component, rows in found.groupby("component", sort=False):
+        yield component, *(cell for _, row in rows.iterrows() for cell in (f"{100 * row['share']:.0f}", fall(row)))
 
 
 def variance():
     yield "Weights, pool, rows", *NETWORKS.values(), "The paper's"
     for name, weights, pool, n_rows, part, published in (
         ("Shipped, tractable, 256", "shipped", "tractable", 256, WHOLE, ""),
-        ("The same, head alone", "shipped", "tractable", 256, "Prediction head", ""),
         ("Earlier, tractable, 1,024", "final", "tractable", 1024, WHOLE, "11.5, 20.9, 26.0"),
         ("The same, head alone", "final", "tractable", 1024, "Prediction head", "39.9, 37.7, 40.3"),
         ("Earlier, full, 1,024", "final", "full", 1024, WHOLE, "1.4, 3.4, 7.3"),
         ("Earlier, tractable, 8,192", "final", "tractable", 8192, WHOLE, "6.8, 10.2, 19.3"),
     ):
-        yield name, *(percent(*falls(weights).loc[n_rows, pool, arch, part], ".1f") for arch in NETWORKS), published
+        found = variances(weights).set_index(["n_rows", "pool", "arch", "component"])
+        yield name, *(fall(found.loc[n_rows, pool, arch, part]) for arch in NETWORKS), published
 
 
-TABLES = {table.__name__: table for table in (arms, priors, pairs, ranking, variance)}
+TABLES = {table.__name__: table for table in (petrel, arms, priors, pairs, ranking, petrel_variance, variance)}
 
 
 def markdown(marked):
