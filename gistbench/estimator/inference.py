@@ -32,6 +32,8 @@ ACCELERATOR_FACTOR = 32
 FEW_ROWS = 8
 # As it does up to so many cells, and rows times the network's weights, over all the members' contexts and queries.
 BRIEF_CELLS, BRIEF_WORK = 2**16, 2**33
+# Torch rounds the rows beyond its last whole vector differently, which would let a query's place change its answer.
+VECTOR_ROWS = 16
 
 Result = TypeVar("Result")
 # Rows and their targets.
@@ -165,6 +167,9 @@ class Inference:
         return cache
 
     def _answer(self, method: Callable[..., Tensor], cache: ContextCache, queries: np.ndarray) -> np.ndarray:
+        n_queries = queries.shape[1]
+        if n_queries > FEW_ROWS:
+            queries = np.pad(queries, [(0, 0), (0, -n_queries % VECTOR_ROWS), (0, 0)], mode="edge")
         with self._running():
             if _WHOLE_CONTEXT in cache:
                 context, y_context = cache[_WHOLE_CONTEXT]
@@ -172,7 +177,7 @@ class Inference:
             else:
                 no_labels = torch.empty((len(queries), 0), dtype=_TARGET_DTYPES[self.kind], device=self.device)
                 outputs = method(self._tensor(queries), no_labels, cache)
-            return outputs.cpu().float().numpy()
+            return outputs[:, :n_queries].cpu().float().numpy()
 
     @contextmanager
     def _running(self) -> Iterator[None]:
